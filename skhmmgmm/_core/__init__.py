@@ -1,0 +1,1 @@
+"""Cores: one pass from parameters and rows to statistics that add up."""

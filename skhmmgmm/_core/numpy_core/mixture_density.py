@@ -1,0 +1,110 @@
+"""The E step on a tile of complete rows, which lie along the lanes.
+
+A tile is the transpose of some rows of X, small enough to stay in cache. It is worked
+through in strips: as many rows as the lanes hold.
+"""
+
+import numpy as np
+
+from skhmmgmm._core.jit import subroutine
+from skhmmgmm._core.numpy_core.lanes import (
+    fill,
+    is_single,
+    larger,
+    load,
+    store,
+    strip_zeros,
+    where_below,
+    width,
+)
+from skhmmgmm._core.numpy_core.lanes_math import exp, log
+from skhmmgmm._core.types import Array
+
+
+@subroutine
+def load_tile(
+    X: Array, row: int, has_gaps: bool, tile: Array, origins: Array
+) -> tuple[int, int]:
+    """Copy complete rows from `row` on; return their count and the next row."""
+    count = 0
+    while row < X.shape[0] and count < origins.size:
+        complete = True
+        if has_gaps:
+            for j in range(X.shape[1]):
+                complete &= X[row, j] == X[row, j]
+        origins[count] = row
+        count += complete
+        row += 1
+    # A few columns at a time, so that the cache lines being written stay few.
+    for first in range(0, X.shape[1], 8):
+        for j in range(first, min(first + 8, X.shape[1])):
+            for t in range(count):
+                tile[np.uint64(j), np.uint64(t)] = X[origins[t], np.uint64(j)]
+    return count, row
+
+
+@subroutine
+def whiten(
+    tile: Array, t: int, means: Array, k: int, factors: Array, g: int, out: Array
+) -> Array:
+    """Return |(x - mean k) @ factor g|^2 for a strip; keep the product in `out`.
+
+    The factors are padded with zero columns to a multiple of four.
+    """
+    zero = strip_zeros(tile)
+    d = means.shape[1]
+    distance = zero
+    for quad in range(factors.shape[2] >> 2):
+        i = 4 * quad
+        z0 = z1 = z2 = z3 = zero
+        for j in range(min(i + 4, d)):
+            deviation = load(tile, (j, t), zero) - means[k, j]
+            z0 = z0 + deviation * factors[g, j, i]
+            z1 = z1 + deviation * factors[g, j, i + 1]
+            z2 = z2 + deviation * factors[g, j, i + 2]
+            z3 = z3 + deviation * factors[g, j, i + 3]
+        distance = distance + z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3
+        if out is not None:
+            store(out, (i, 0), z0)
+            store(out, (i + 1, 0), z1)
+            store(out, (i + 2, 0), z2)
+            store(out, (i + 3, 0), z3)
+    return distance
+
+
+@subroutine
+def scaled_distance(tile: Array, t: int, means: Array, k: int, scales: Array) -> Array:
+    """Return |(x - mean k) * scale k|^2 for a strip."""
+    distance = zero = strip_zeros(tile)
+    for j in range(means.shape[1]):
+        z = load(tile, (j, t), zero) - means[k, j]
+        if scales is not None:
+            z = z * scales[k, j]
+        distance = distance + z * z
+    return distance
+
+
+@subroutine
+def normalise(
+    distances: Array, count: int, log_peaks: Array, hard: bool, log_density: Array
+) -> None:
+    """Turn squared distances (K, rows) into responsibilities, in place."""
+    zero = strip_zeros(distances)
+    # An overflowed distance is the lowest number, so that posteriors are never NaN.
+    lowest = fill(zero, -3e38 if is_single(zero) else -1e308)
+    for t in range(0, count, width(zero)):
+        top = lowest
+        for k in range(log_peaks.size):
+            joint = larger(log_peaks[k] - 0.5 * load(distances, (k, t), zero), lowest)
+            store(distances, (k, t), joint)
+            top = larger(joint, top)
+        mass = zero
+        for k in range(log_peaks.size):
+            below_top = load(distances, (k, t), zero) - top
+            share = where_below(below_top, 0.0, 0.0, 1.0) if hard else exp(below_top)
+            store(distances, (k, t), share)
+            mass = mass + share
+        store(log_density, (0, t), top + log(mass))
+        inverse = 1.0 / mass
+        for k in range(log_peaks.size):
+            store(distances, (k, t), load(distances, (k, t), zero) * inverse)

@@ -1,0 +1,104 @@
+"""One thread pool for the CPU core, within joblib's and threadpoolctl's limits."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+class _State:
+    """What all callers in this process share."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.Lock()
+        self.pools: dict[int, ThreadPoolExecutor] = {}
+        self.n_holders = 0
+        self.blas_limits: list[int] = []
+
+
+_state = _State()
+if hasattr(os, "register_at_fork"):  # a child has the pools, but not their threads
+    os.register_at_fork(after_in_child=_state.reset)
+
+
+@cache
+def _libraries(user_api: str) -> list[Any]:
+    return ThreadpoolController().select(user_api=user_api).lib_controllers
+
+
+_n_cpus = cache(cpu_count)
+
+
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Keep BLAS's threads from competing with the pool's.
+
+    The limit is process-wide, so the first holder sets it and the last lifts it.
+    """
+    libraries = _libraries("blas")
+    with _state.lock:
+        if not _state.n_holders:
+            _state.blas_limits = [library.num_threads for library in libraries]
+            for library in libraries:
+                library.set_num_threads(1)
+        _state.n_holders += 1
+    try:
+        yield
+    finally:
+        with _state.lock:
+            _state.n_holders -= 1
+            if _state.n_holders <= 0:
+                _state.n_holders = 0
+                for library, limit in zip(libraries, _state.blas_limits, strict=False):
+                    library.set_num_threads(limit)
+
+
+def _pool() -> tuple[ThreadPoolExecutor, int]:
+    openmp_limits = [library.num_threads for library in _libraries("openmp")]
+    n_threads = min(_n_cpus(), *_state.blas_limits, *openmp_limits, os.cpu_count() or 1)
+    with _state.lock:
+        if n_threads not in _state.pools:
+            _state.pools[n_threads] = ThreadPoolExecutor(n_threads, "skhmmgmm")
+        return _state.pools[n_threads], n_threads
+
+
+def ordered_map(
+    function: Callable[[Task], Result], tasks: Sequence[Task]
+) -> Iterator[Result]:
+    """Run tasks on the pool and yield their results in order.
+
+    Only a few results wait at any time, and the caller stays free to take Ctrl-C.
+    Concurrent callers share the pool, so they do not oversubscribe the machine.
+    """
+    if len(tasks) == 1:
+        yield function(tasks[0])
+        return
+    with single_threaded_blas():
+        pool, n_threads = _pool()
+        if n_threads == 1:
+            yield from map(function, tasks)
+            return
+        running: deque[Future[Result]] = deque()
+        try:
+            for task in tasks:
+                running.append(pool.submit(function, task))
+                if len(running) >= 4 * n_threads:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        finally:
+            for future in running:
+                future.cancel()

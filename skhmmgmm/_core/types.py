@@ -1,0 +1,30 @@
+"""What every core shares: the array type, and how statistics add up."""
+
+from collections.abc import Iterable
+from functools import reduce
+from typing import Any, TypeAlias, TypeVar
+
+from array_api_compat import is_torch_array
+
+# A NumPy array, a tensor or, in a kernel, lanes.
+Array: TypeAlias = Any
+Statistics = TypeVar("Statistics")
+
+
+def add_up(parts: Iterable[Statistics]) -> Statistics:
+    """Sum statistics (numbers, arrays or nested tuples of them) in the given order."""
+    return reduce(_add, parts)
+
+
+def _add(first: Any, second: Any) -> Any:
+    if not isinstance(first, tuple):
+        return first + second
+    return getattr(first, "_make", tuple)(map(_add, first, second))
+
+
+def to_numpy(array: Array) -> Array:
+    """Bring a tensor to the host; return anything else as it is."""
+    if not is_torch_array(array):
+        return array
+    is_half = array.is_floating_point() and array.element_size() < 4
+    return (array.float() if is_half else array).numpy(force=True)
