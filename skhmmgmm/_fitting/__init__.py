@@ -1,0 +1,1 @@
+"""Fitting: starts, steps and convergence."""

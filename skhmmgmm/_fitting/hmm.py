@@ -1,0 +1,130 @@
+"""Starts for the conditional HMM, and the choice among them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from skhmmgmm._core.hmm import HMMData, Sequences
+from skhmmgmm._core.numpy_core.hmm_blocks import design_of, gather
+from skhmmgmm._core.types import Array
+from skhmmgmm._fitting.ascent import Ascent
+from skhmmgmm._fitting.driver import Limits, advance, race
+from skhmmgmm._model.families.base import Excerpt, Starter
+from skhmmgmm._model.hmm import Coefficients, HMMModel, HMMPoint
+
+_FIRST_ROUND = 8
+_BOLDNESS = 1.0, 2.0, 0.5
+
+
+class HMMSearch:
+    """Finds the run worth finishing. On much data, starts race on an excerpt."""
+
+    def __init__(
+        self,
+        model: HMMModel,
+        data: HMMData,
+        limits: Limits,
+        random: np.random.Generator,
+    ) -> None:
+        self.model, self.data, self.limits, self.random = model, data, limits, random
+        self._excerpt = data.excerpt(self._excerpt_size(), random)
+        self._share = int(self._excerpt.offsets[-1]) / data.n_rows
+        self._local = data if self._share == 1 else data.holding(self._excerpt)
+        self._starters = self._make_starters()
+
+    def _excerpt_size(self) -> int:
+        size = max(20_000, 100 * self.model.prior.size)
+        # The excerpt is dense, so wide inputs get fewer rows.
+        n_inputs = sum(len(basis.inputs.features) for basis in self.model.bases)
+        size = min(size, max(1000, 20_000_000 // (1 + n_inputs)))
+        return size if self.data.n_rows > 2 * size else 2 * size
+
+    def _run(self, model: HMMModel, start: Coefficients, data: HMMData) -> Ascent[Any]:
+        point = model.at(start, data, data.n_rows / self.data.n_rows)
+        if point is None or np.isnan(point.objective):
+            raise ValueError(
+                "The likelihood overflows at the start. Rescale y, or remove its most "
+                "extreme values."
+            )
+        return Ascent(point, accelerate=True)
+
+    def _make_starters(self) -> list[Starter]:
+        """Fit one state to the excerpt, and let each family prepare starts around it."""
+        model, emission = self.model, self.model.bases[2]
+        pooled_model = HMMModel(model.bases, model.families, np.ones((1, 1), bool))
+        run = self._run(pooled_model, pooled_model.initial, self._local)
+        pooled = advance(run, 12, Limits(12, 1e-3)).point.coordinates
+        values = gather(self._excerpt, slice(None), emission.inputs.features)
+        excerpt = Excerpt(design_of(values, emission.inputs), self._excerpt.targets.T)
+        return [
+            family.starter(
+                (emission.expand(coef), *rest), model.n_states, excerpt, self.random
+            )
+            for family, (coef, *rest) in zip(
+                model.families, pooled.emissions, strict=True
+            )
+        ]
+
+    def _transitions(self, number: int) -> Array:
+        """Make chains that stay, and among them some that wander or alternate."""
+        model, n_states = self.model, self.model.n_states
+        logits = self.random.normal(size=(n_states, n_states))
+        style = number % 4
+        if style == 3:
+            logits = 1.5 * logits - np.eye(n_states)
+        else:
+            stay = (0.9, 0.6, 0.97)[style]
+            odds = max(1, n_states - 1) * stay / (1 - stay)
+            logits = 0.3 * logits + np.log(odds) * np.eye(n_states)
+        transition = np.zeros_like(model.initial.transition)
+        transition[..., 0] = (logits - logits.mean(axis=1, keepdims=True)) * model.mask
+        return transition
+
+    def _start(self, number: int) -> Coefficients:
+        emission, boldness = self.model.bases[2], _BOLDNESS[number % len(_BOLDNESS)]
+        if self.model.n_states == 1:
+            boldness = 0.0
+        drawn = (starter(self.random, boldness) for starter in self._starters)
+        emissions = tuple((emission.reduce(coef), *rest) for coef, *rest in drawn)
+        return Coefficients(
+            self.model.initial.start, self._transitions(number), emissions
+        )
+
+    def _supervised_start(self) -> Coefficients:
+        """Fit the emissions to the rows whose state is known, and to no others."""
+        excerpt, model = self._excerpt, self.model
+        known = ~np.isnan(excerpt.targets[:, model.known_column])
+        targets = np.where(known[:, None], excerpt.targets, np.nan)
+        data = self.data.holding(Sequences(*excerpt[:2], targets, *excerpt[3:]))
+        start = self._start(0)
+        fitted = advance(
+            self._run(model, start, data), 1, self.limits
+        ).point.coordinates
+        # A few anchors place a state, but say little of its spread.
+        emissions = tuple(
+            (new[0], *old[1:])
+            for new, old in zip(fitted.emissions, start.emissions, strict=True)
+        )
+        return start._replace(emissions=emissions)
+
+    def _starts(self, count: int) -> Iterator[Coefficients]:
+        for number in range(count):
+            if self.model.known_column is not None and number % 4 == 0:
+                yield self._supervised_start()
+            else:
+                yield self._start(number)
+
+    def resumed(self, start: Coefficients) -> Ascent[HMMPoint]:
+        """Return a run on all the data from the given parameters."""
+        return self._run(self.model, start, self.data)
+
+    def best_run(self, n_init: int | None) -> Ascent[HMMPoint]:
+        """Return the most promising of `n_init` runs (None for "auto"), on all the data."""
+        n_states = self.model.n_states
+        count = 1 if n_states == 1 else n_init or min(12 * (n_states - 1), 48)
+        runs = (self._run(self.model, s, self._local) for s in self._starts(count))
+        (best,) = race(runs, _FIRST_ROUND, self.limits)
+        if self._local is self.data:
+            return best
+        return self.resumed(advance(best, 60, self.limits).point.coordinates)

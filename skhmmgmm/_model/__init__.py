@@ -1,0 +1,1 @@
+"""Models: parameters, priors and updates, on small float64 arrays."""

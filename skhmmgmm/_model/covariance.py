@@ -1,0 +1,326 @@
+"""The four covariance types, and the floor that keeps a covariance invertible.
+
+Inside the package covariances are matrices (K, d, d), one shared matrix (1, d, d) or
+variances (K, d); spherical ones repeat their variance d times.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from skhmmgmm._core.jit import kernel
+from skhmmgmm._core.types import Array
+
+
+class Floor(NamedTuple):
+    """The constraint that a covariance is at least diag(variances).
+
+    It must also be at least `relative` times its own diagonal, since rounding hides
+    anything thinner.
+    """
+
+    variances: Array
+    relative: float
+
+
+class Factored(NamedTuple):
+    """Covariances, their precisions' upper factors, and how many axes the floor holds."""
+
+    covariances: Array
+    factors: Array
+    n_held: Array
+
+
+class CovarianceType(ABC):
+    """The algebra of one covariance type, over all components at once."""
+
+    @abstractmethod
+    def outer(self, left: Array, right: Array) -> Array:
+        """Return the outer products of rows (K, d), shaped like the covariances."""
+
+    @abstractmethod
+    def diagonal(self, variances: Array, n_components: int) -> Array:
+        """Return covariances that all have these variances (d,)."""
+
+    @abstractmethod
+    def variances(self, covariances: Array) -> Array:
+        """Return the diagonals, (K, d) or (1, d)."""
+
+    @abstractmethod
+    def counts(self, counts: Array) -> Array:
+        """Return the rows behind each covariance, shaped to divide by."""
+
+    @abstractmethod
+    def product(self, left: Array, right: Array) -> Array:
+        """Multiply two arrays shaped like the covariances."""
+
+    @abstractmethod
+    def apply(self, matrices: Array, vectors: Array) -> Array:
+        """Multiply each component's matrix by its vectors (K, d, m)."""
+
+    @abstractmethod
+    def precisions(self, factors: Array) -> Array:
+        """Return factor @ factor.T."""
+
+    @abstractmethod
+    def factor(self, covariances: Array, floor: Floor | None) -> Factored | None:
+        """Return the likeliest covariances above the floor; None if not invertible."""
+
+    @abstractmethod
+    def directions(self, n_components: int, d: int) -> Array:
+        """Number the free parameter behind each entry of the covariances."""
+
+    def average(self, scatters: Array, counts: Array) -> Array:
+        """Estimate covariances from sums of squares."""
+        return scatters / self.counts(counts)
+
+    def sandwich(self, outside: Array, inside: Array) -> Array:
+        """Return outside @ inside @ outside."""
+        return self.product(self.product(outside, inside), outside)
+
+    def take(self, array: Array, components: Array) -> Array:
+        """Select or reorder components."""
+        return array[components]
+
+    def to_public(self, array: Array) -> Array:
+        """Give an array the shape that scikit-learn uses."""
+        return array
+
+    def from_public(self, array: Array, d: int) -> Array:
+        """Undo `to_public`."""
+        return array
+
+    @abstractmethod
+    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        """Return the shape that scikit-learn uses."""
+
+    @abstractmethod
+    def n_parameters(self, n_components: int, d: int) -> int:
+        """Count the free parameters."""
+
+
+@kernel
+def _invert_cholesky(
+    covariances: Array, floor: Array, relative: float, factors: Array
+) -> Array:
+    """Write inv(cholesky).T; return trace(floor @ precision), inf if not definite."""
+    n_matrices, d, _ = covariances.shape
+    closeness, solved = np.zeros(n_matrices), np.zeros(d)
+    for g in range(n_matrices):
+        # Column i is the residual of feature i given the earlier ones, standardised.
+        factor = factors[g]
+        for i in range(d):
+            for j in range(i):
+                solved[j] = 0.0
+            for m in range(i):
+                for j in range(np.uint64(m), np.uint64(i)):
+                    solved[j] += factor[m, j] * covariances[g, i, m]
+            variance = covariances[g, i, i]
+            for j in range(i):
+                variance -= solved[j] * solved[j]
+            if not 0 < variance < np.inf:
+                closeness[g] = np.inf
+                break
+            scale = 1 / np.sqrt(variance)
+            for m in range(i + 1):
+                entry = 1.0 if m == i else 0.0
+                for j in range(np.uint64(m), np.uint64(i)):
+                    entry -= factor[m, j] * solved[j]
+                factor[m, i] = entry = entry * scale
+                least = max(floor[m], relative * covariances[g, m, m])
+                closeness[g] += least * entry * entry
+    return closeness
+
+
+def _hold(covariance: Array, floor: Floor) -> tuple[Array, Array, int]:
+    """Raise the eigenvalues, in units of the floor, to 1: the constrained optimum."""
+    unit = np.sqrt(np.maximum(floor.variances, floor.relative * covariance.diagonal()))
+    values, vectors = np.linalg.eigh(covariance / unit / unit[:, None])
+    n_held = int((values < 1 + 1e-3).sum())
+    roots = np.sqrt(np.maximum(values, 1))
+    # Factoring the root, not the product, keeps the thin axes accurate.
+    upper = np.linalg.qr((vectors / roots).T[:, ::-1], mode="r")[::-1, ::-1].T
+    root = vectors * roots * unit[:, None]
+    return root @ root.T, upper * np.sign(upper.diagonal()) / unit[:, None], n_held
+
+
+class Full(CovarianceType):
+    """A matrix for each component."""
+
+    def outer(self, left: Array, right: Array) -> Array:
+        return left[:, :, None] * right[:, None]
+
+    def diagonal(self, variances: Array, n_components: int) -> Array:
+        return np.diag(variances)[None].repeat(n_components, axis=0)
+
+    def variances(self, covariances: Array) -> Array:
+        return covariances.diagonal(0, 1, 2)
+
+    def counts(self, counts: Array) -> Array:
+        return counts[:, None, None]
+
+    def product(self, left: Array, right: Array) -> Array:
+        return left @ right
+
+    apply = product
+
+    def precisions(self, factors: Array) -> Array:
+        return factors @ factors.mT
+
+    def factor(self, covariances: Array, floor: Floor | None) -> Factored | None:
+        covariances = np.ascontiguousarray(covariances)
+        factors, n_held = np.zeros(covariances.shape), np.zeros(len(covariances), int)
+        bounds = floor or (np.zeros(covariances.shape[1]), 0.0)
+        closeness = _invert_cholesky(covariances, *bounds, factors)
+        if not closeness.max() < 0.99:
+            if floor is None or not np.isfinite(covariances).all():
+                return None
+            covariances = covariances.copy()
+            for g in np.flatnonzero(~(closeness < 0.99)):
+                covariances[g], factors[g], n_held[g] = _hold(covariances[g], floor)
+        return Factored(covariances, factors, n_held)
+
+    def directions(self, n_components: int, d: int) -> Array:
+        row, column = np.indices((d, d))
+        high, low = np.maximum(row, column), np.minimum(row, column)
+        firsts = np.arange(n_components) * (d * (d + 1) // 2)
+        return firsts[:, None, None] + high * (high + 1) // 2 + low
+
+    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        return n_components, d, d
+
+    def n_parameters(self, n_components: int, d: int) -> int:
+        return n_components * d * (d + 1) // 2
+
+
+class Tied(Full):
+    """One matrix for all components."""
+
+    def outer(self, left: Array, right: Array) -> Array:
+        return (left.T @ right)[None]
+
+    def diagonal(self, variances: Array, n_components: int) -> Array:
+        return super().diagonal(variances, 1)
+
+    def counts(self, counts: Array) -> Array:
+        return counts.sum()
+
+    def average(self, scatters: Array, counts: Array) -> Array:
+        return scatters.sum(axis=0, keepdims=True) / counts.sum()
+
+    def directions(self, n_components: int, d: int) -> Array:
+        return super().directions(1, d)
+
+    def take(self, array: Array, components: Array) -> Array:
+        return array
+
+    def to_public(self, array: Array) -> Array:
+        return array[0]
+
+    def from_public(self, array: Array, d: int) -> Array:
+        return array[None]
+
+    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        return d, d
+
+    def n_parameters(self, n_components: int, d: int) -> int:
+        return super().n_parameters(1, d)
+
+
+class Diagonal(CovarianceType):
+    """A variance for each component and feature."""
+
+    def outer(self, left: Array, right: Array) -> Array:
+        return left * right
+
+    product = outer
+
+    def diagonal(self, variances: Array, n_components: int) -> Array:
+        return variances[None].repeat(n_components, axis=0)
+
+    def variances(self, covariances: Array) -> Array:
+        return covariances
+
+    def counts(self, counts: Array) -> Array:
+        return counts[:, None]
+
+    def apply(self, matrices: Array, vectors: Array) -> Array:
+        return matrices[:, :, None] * vectors
+
+    def precisions(self, factors: Array) -> Array:
+        return factors * factors
+
+    def factor(self, covariances: Array, floor: Floor | None) -> Factored | None:
+        n_held = np.zeros(len(covariances), int)
+        if floor is not None:
+            n_held = (covariances <= floor.variances).sum(axis=1)
+            covariances = np.maximum(covariances, floor.variances)
+        if not (covariances.min() > 0 and covariances.max() < np.inf):
+            return None
+        return Factored(covariances, 1 / np.sqrt(covariances), n_held)
+
+    def directions(self, n_components: int, d: int) -> Array:
+        return np.arange(n_components * d).reshape(n_components, d)
+
+    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        return n_components, d
+
+    def n_parameters(self, n_components: int, d: int) -> int:
+        return n_components * d
+
+
+class Spherical(Diagonal):
+    """A variance for each component."""
+
+    def average(self, scatters: Array, counts: Array) -> Array:
+        d = scatters.shape[1]
+        return self.from_public(scatters.sum(axis=1) / (counts * d), d)
+
+    def factor(self, covariances: Array, floor: Floor | None) -> Factored | None:
+        if floor is not None:
+            floor = Floor(floor.variances.sum() / floor.variances.size, floor.relative)
+        counts = np.ones(len(covariances))
+        return super().factor(self.average(covariances, counts), floor)
+
+    def directions(self, n_components: int, d: int) -> Array:
+        return self.from_public(np.arange(n_components), d)
+
+    def to_public(self, array: Array) -> Array:
+        return array[:, 0]
+
+    def from_public(self, array: Array, d: int) -> Array:
+        return array[:, None].repeat(d, axis=1)
+
+    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        return (n_components,)
+
+    def n_parameters(self, n_components: int, d: int) -> int:
+        return n_components
+
+
+COVARIANCE_TYPES: dict[str, CovarianceType] = {
+    "full": Full(),
+    "tied": Tied(),
+    "diag": Diagonal(),
+    "spherical": Spherical(),
+}
+
+
+def correlated_noise(
+    covariances: Array, components: Array, random: np.random.Generator
+) -> Array:
+    """Draw a row (n, d) of zero mean from each of the named components (n,)."""
+    noise = random.standard_normal((len(components), covariances.shape[1]))
+    if covariances.ndim == 2:
+        return noise * np.sqrt(covariances)[components]
+    # Unlike Cholesky's, this root survives a flat covariance rounded to float32.
+    scales = np.sqrt(covariances.diagonal(0, 1, 2))[:, :, None]
+    values, vectors = np.linalg.eigh(covariances / scales / scales.mT)
+    roots = (scales * vectors * np.sqrt(np.maximum(values, 0))[:, None]).mT
+    if len(roots) == 1:
+        return noise @ roots[0]
+    for k, root in enumerate(roots):
+        rows = np.flatnonzero(components == k)
+        noise[rows] = noise.take(rows, axis=0) @ root
+    return noise

@@ -1,0 +1,1 @@
+"""Emission families: how an outcome depends on the state and the inputs."""

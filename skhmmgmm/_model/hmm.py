@@ -1,0 +1,274 @@
+"""The conditional HMM: its parameters as one vector, its prior and its slope."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import accumulate, chain, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skhmmgmm._core.hmm import HMMData, Parameters, Structure
+from skhmmgmm._core.types import Array
+from skhmmgmm._model.families.base import Arrays, Family
+from skhmmgmm._model.families.categorical import KnownState
+from skhmmgmm._model.regression import Basis, Preconditioner, softmax_slope
+
+# No step changes a typical row's logit by more than this.
+_LONGEST_STEP = 12.0
+
+
+class Coefficients(NamedTuple):
+    """Start (1, K, 1 + D) and transition (K, K, 1 + D) logits, and the families' arrays.
+
+    Intercepts come first. The units depend on the holder: the user's, or a `Basis`.
+    """
+
+    start: Array
+    transition: Array
+    emissions: tuple[Arrays, ...]
+
+    def flat(self) -> Iterable[Array]:
+        """Return all the arrays."""
+        return chain(self[:2], *self.emissions)
+
+
+class HMMModel:
+    """A conditional HMM in the coordinates of three bases.
+
+    Parameters
+    ----------
+    bases : start, transition and emission `Basis`
+    families : sequence of Family
+    mask : ndarray of shape (K, K)
+        False where a move is forbidden.
+    known_column : int or None
+        The target column that holds known states.
+    """
+
+    def __init__(
+        self,
+        bases: Sequence[Basis],
+        families: Sequence[Family],
+        mask: Array,
+        known_column: int | None = None,
+    ) -> None:
+        self.bases, self.families, self.mask = bases, families, mask
+        self.n_states = n_states = len(mask)
+        self.known_column = known_column
+        known: Any = (
+            () if known_column is None else (KnownState(known_column, n_states),)
+        )
+        self.structure = Structure(
+            n_states, *(basis.inputs for basis in bases), (*families, *known)
+        )
+        start, transition, emission = (len(basis.prior) for basis in bases)
+        self.initial = Coefficients(
+            np.zeros((1, n_states, start)),
+            np.zeros((n_states, n_states, transition)),
+            tuple(family.initial(n_states, emission) for family in families),
+        )
+        self._shapes = [array.shape for array in self.initial.flat()]
+        borders = accumulate((array.size for array in self.initial.flat()), initial=0)
+        self._slices = [slice(*pair) for pair in pairwise(borders)]
+        self.prior = self._per_coordinate(
+            "prior", [np.reshape(family.scale, (-1, 1)) ** -2.0 for family in families]
+        )
+        self._sensitivity = np.sqrt(
+            self._per_coordinate("variances", [f.is_log_linear for f in families])
+        )
+
+    def _per_coordinate(self, field: str, family_factors: list[Any]) -> Array:
+        """Spread a field of the bases over the regressions' entries in a vector."""
+        start, transition, emission = (getattr(basis, field) for basis in self.bases)
+        vector = np.zeros(self._slices[-1].stop)
+        views = self.split(vector)
+        views.start[...], views.transition[...] = start, transition
+        for arrays, factor in zip(views.emissions, family_factors, strict=True):
+            arrays[0][...] = emission * factor
+        return vector
+
+    def arrays(self, vector: Array) -> list[Array]:
+        """Return views of a vector, in the order of `Coefficients.flat`."""
+        return [
+            vector[part].reshape(shape)
+            for part, shape in zip(self._slices, self._shapes, strict=True)
+        ]
+
+    def split(self, vector: Array) -> Coefficients:
+        """Return views of a vector."""
+        arrays = iter(self.arrays(vector))
+        return Coefficients(
+            next(arrays),
+            next(arrays),
+            tuple(tuple(next(arrays) for _ in own) for own in self.initial.emissions),
+        )
+
+    def parameters(self, coordinates: Coefficients) -> Parameters:
+        """Return what a core takes."""
+        start, transition, emission = self.bases
+        emissions = [
+            family.parameters((emission.expand(coef), *rest))
+            for family, (coef, *rest) in zip(
+                self.families, coordinates.emissions, strict=True
+            )
+        ]
+        if self.known_column is not None:
+            emissions.append(())
+        moves = forbid(transition.expand(coordinates.transition), self.mask)
+        return Parameters(start.expand(coordinates.start), moves, tuple(emissions))
+
+    def to_user(self, coordinates: Coefficients) -> Coefficients:
+        """Convert to the user's units; forbidden moves have the intercept -inf."""
+        start, transition, emission = self.bases
+        emissions = []
+        for family, (coef, *rest) in zip(
+            self.families, coordinates.emissions, strict=True
+        ):
+            emissions.append((emission.to_user(coef), *rest))
+            emissions[-1][0][..., 0] += family.offset
+        moves = forbid(transition.to_user(coordinates.transition), self.mask)
+        return Coefficients(start.to_user(coordinates.start), moves, tuple(emissions))
+
+    def from_user(self, user: Coefficients) -> Coefficients:
+        """Undo `to_user`. An intercept of -inf becomes one that fitting can raise."""
+
+        def convert(basis: Basis, coef: Array, offset: Array = 0.0) -> Array:
+            coef = np.nan_to_num(coef, neginf=-30.0)
+            coef[..., 0] -= offset
+            return basis.from_user(coef)
+
+        start, transition, emission = self.bases
+        return Coefficients(
+            convert(start, user.start),
+            convert(transition, user.transition) * self.mask[..., None],
+            tuple(
+                (convert(emission, coef, family.offset), *rest)
+                for family, (coef, *rest) in zip(
+                    self.families, user.emissions, strict=True
+                )
+            ),
+        )
+
+    def reordered(self, coordinates: Coefficients, order: Array) -> Coefficients:
+        """Renumber the states."""
+        return Coefficients(
+            coordinates.start[:, order],
+            coordinates.transition[order][:, order],
+            tuple(
+                family.reordered(arrays, order)
+                for family, arrays in zip(
+                    self.families, coordinates.emissions, strict=True
+                )
+            ),
+        )
+
+    def at(
+        self, coordinates: Coefficients, data: HMMData, prior_share: float = 1.0
+    ) -> "HMMPoint | None":
+        """Make a pass at the nearest valid parameters; None if there are none."""
+        emissions, n_collapsed = [], 0
+        for family, arrays in zip(self.families, coordinates.emissions, strict=True):
+            valid = family.constrain(arrays)
+            if valid is None:
+                return None
+            emissions.append(valid[0])
+            n_collapsed += valid[1]
+        valid_coordinates = Coefficients(*coordinates[:2], tuple(emissions))
+        return HMMPoint(self, data, prior_share, valid_coordinates, n_collapsed)
+
+    def shortened(self, step: Array) -> Array:
+        """Scale down a step that would throw logits far."""
+        return step / max(1.0, np.abs(step * self._sensitivity).max() / _LONGEST_STEP)
+
+
+def count_parameters(
+    families: Sequence[Family], sizes: Sequence[int], mask: Array
+) -> int:
+    """Count free parameters, given the coordinates of each of the three regressions."""
+    n_states, (start, transition, emission) = len(mask), sizes
+    logits = (n_states - 1) * start + (int(mask.sum()) - n_states) * transition
+    return logits + sum(family.n_parameters(n_states, emission) for family in families)
+
+
+def forbid(transition: Array, mask: Array) -> Array:
+    """Give forbidden moves the intercept -inf and no slopes."""
+    if mask.all():
+        return transition
+    transition = np.where(mask[..., None], transition, 0.0)
+    transition[~mask, 0] = -np.inf
+    return transition
+
+
+class HMMPoint:
+    """A `Point` of an `HMMModel`. An excerpt of the rows gets its share of the prior."""
+
+    def __init__(
+        self,
+        model: HMMModel,
+        data: HMMData,
+        prior_share: float,
+        coordinates: Coefficients,
+        n_collapsed: int,
+    ) -> None:
+        self.model, self.data, self.prior_share = model, data, prior_share
+        self.coordinates, self.n_collapsed = coordinates, n_collapsed
+        self.position = np.concat(tuple(coordinates.flat()), axis=None)
+        self.statistics = data.statistics(
+            model.structure, model.parameters(coordinates)
+        )
+        self._pull = prior_share * model.prior * self.position
+        penalty = float(self._pull @ self.position) / 2
+        self.objective = (self.statistics.log_likelihood - penalty) / data.n_rows
+        rounding = 1e-14 if data.dtype == np.float64 else 2e-8
+        self.resolution = rounding * (1 + abs(self.objective))
+
+    @cached_property
+    def _slopes(self) -> list[tuple[Array, Preconditioner]]:
+        model, (starts, moves, *emitted) = self.model, self.statistics.parts
+        start, transition, emission = model.bases
+        slopes = [softmax_slope(start, *starts), softmax_slope(transition, *moves)]
+        for family, arrays, statistics in zip(
+            model.families, self.coordinates.emissions, emitted, strict=False
+        ):
+            slopes += family.slope(arrays, statistics, emission)
+        return slopes
+
+    @cached_property
+    def likelihood_gradient(self) -> Array:
+        """Of the total log-likelihood."""
+        return np.concat([gradient for gradient, _ in self._slopes], axis=None)
+
+    @cached_property
+    def gradient(self) -> Array:
+        return (self.likelihood_gradient - self._pull) / self.data.n_rows
+
+    def precondition(self, vector: Array) -> Array:
+        arrays = self.model.arrays(vector * self.data.n_rows)
+        steps = [solve(a) for (_, solve), a in zip(self._slopes, arrays, strict=True)]
+        return np.concat(steps, axis=None)
+
+    def usual_order(self) -> Array:
+        """Sort the states by the share of rows they hold, the largest first."""
+        shares = (self.statistics.occupancy / self.data.n_rows).round(4)
+        return np.lexsort((self.coordinates.emissions[0][0][:, -1, 0], -shares))
+
+    def displaced(self, step: Array) -> "HMMPoint | None":
+        """Take exactly this step."""
+        coordinates = self.model.split(self.position + step)
+        return self.model.at(coordinates, self.data, self.prior_share)
+
+    def moved(self, step: Array) -> "HMMPoint | None":
+        point = self.displaced(self.model.shortened(step))
+        # Only EM's own steps may take a state down to the floor.
+        return None if point is None or point.n_collapsed > self.n_collapsed else point
+
+    def updated(self) -> "HMMPoint":
+        """Take one Newton step on EM's objective, shortened until it gains."""
+        step = self.model.shortened(self.precondition(self.gradient))
+        slope = float(step @ self.gradient)
+        while self.resolution / 100 < slope < np.inf:
+            trial = self.displaced(step)
+            if trial is not None and trial.objective >= self.objective + 1e-4 * slope:
+                return trial
+            step, slope = step / 3, slope / 3
+        return self
