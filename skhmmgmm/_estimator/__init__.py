@@ -1,0 +1,1 @@
+"""What the public estimators share: checking, encoding and delegating."""

@@ -1,0 +1,136 @@
+"""Checks of parameters, weights and sizes, and the guard around every fit."""
+
+import mmap
+from collections.abc import Callable, Collection
+from functools import wraps
+from numbers import Integral, Real
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from sklearn.callback import with_callbacks
+from sklearn.utils import check_random_state
+
+from skhmmgmm._core.threads import single_threaded_blas
+from skhmmgmm._core.types import Array, to_numpy
+
+MOST_STATES = 512
+MOST_CLASSES = 100_000
+MOST_COMPONENTS = 100_000
+MOST_PARAMETERS = 50_000_000
+# A fit holds about this many copies of its parameters: statistics, steps and rivals.
+_COPIES = 40
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def fitting(method: Method) -> Method:
+    """Run a fit with callbacks; if it fails or is interrupted, undo what it set."""
+    managed = with_callbacks(method)
+
+    @wraps(method)
+    def guarded(estimator: Any, *args: Any, **kwargs: Any) -> Any:
+        before = dict(vars(estimator))
+        try:
+            # Trial steps may overflow; their objective then rejects them.
+            with single_threaded_blas(), np.errstate(all="ignore"):
+                return managed(estimator, *args, **kwargs)
+        except BaseException:
+            estimator.__dict__ = before
+            raise
+
+    return cast(Method, guarded)
+
+
+def check_integer(
+    name: str, value: Any, least: int, most: float = np.inf, *, auto: bool = False
+) -> Any:
+    """Return the value as an int, or None for a permitted "auto"."""
+    if auto and isinstance(value, str) and value == "auto":
+        return None
+    if isinstance(value, Integral) and least <= int(value) <= most:
+        return int(value)
+    span = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
+    either = "'auto' or " if auto else ""
+    raise ValueError(f"{name} must be {either}an integer {span}; got {value!r}.")
+
+
+def check_real(name: str, value: Any, *, auto: bool = False) -> Any:
+    """Return the value as a float >= 0, or None for a permitted "auto"."""
+    if auto and isinstance(value, str) and value == "auto":
+        return None
+    if isinstance(value, Real) and 0 <= float(value) < np.inf:
+        return float(value)
+    either = "'auto' or " if auto else ""
+    raise ValueError(f"{name} must be {either}a finite number >= 0; got {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> Any:
+    """Return the value if it is one of the choices."""
+    if isinstance(value, str | bool | np.bool_) and value in choices:
+        return value
+    listed = ", ".join(map(repr, choices))
+    raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
+
+
+def check_shape(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """Return a parameter as a new float64 array of the given shape, free of NaN."""
+    array = np.array(to_numpy(value), np.float64, order="C")
+    if array.shape != shape:
+        raise ValueError(
+            f"The parameter '{name}' should have the shape of {shape}, but got "
+            f"{array.shape}."
+        )
+    if np.isnan(array).any() or np.isposinf(array).any():
+        raise ValueError(f"{name} contains NaN or infinity. Pass finite numbers.")
+    return array
+
+
+def check_weights(sample_weight: Any, shape: tuple[int, ...]) -> Array | None:
+    """Return weights as float64, flattened; None stays None."""
+    if sample_weight is None:
+        return None
+    weights = np.asarray(to_numpy(sample_weight), np.float64)
+    if weights.ndim == 0:
+        weights = np.full(shape, weights)
+    if weights.shape != shape:
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but {shape} is needed: one "
+            "weight for each row."
+        )
+    if not (weights.min() >= 0 and np.isfinite(weights.sum())):
+        raise ValueError(
+            "sample_weight has negative, NaN or infinite values. Weights must be "
+            "finite and >= 0; use 0 to leave a row out."
+        )
+    if not weights.any():
+        raise ValueError(
+            "Every sample weight is zero. Give some rows a positive weight."
+        )
+    return weights.ravel()
+
+
+def check_size(n_parameters: int, remedy: str) -> None:
+    """Refuse a model that is too large, before anything large is allocated."""
+    if n_parameters > MOST_PARAMETERS:
+        raise ValueError(
+            f"The model would have {n_parameters:,} parameters, over the limit of "
+            f"{MOST_PARAMETERS:,}. {remedy}"
+        )
+    needed = 8 * _COPIES * n_parameters
+    if needed > 2**26:
+        try:  # reserving addresses asks the system, and touches no memory
+            mmap.mmap(-1, needed, access=mmap.ACCESS_COPY).close()
+        except (OSError, MemoryError):
+            raise ValueError(
+                f"Fitting {n_parameters:,} parameters needs about {needed / 1e9:.1f} GB, "
+                f"more memory than is available. {remedy}"
+            ) from None
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """Turn scikit-learn's `random_state`, or a Generator, into a Generator."""
+    if isinstance(random_state, Integral | np.random.Generator):
+        return np.random.default_rng(cast(Any, random_state))
+    return np.random.default_rng(
+        check_random_state(random_state).randint(2**31, size=4)
+    )

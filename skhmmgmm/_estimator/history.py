@@ -1,0 +1,90 @@
+"""`previous_label_col`: past labels that travel inside X.
+
+A fitted model stores one plain dict per output, which maps the column to y.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from skhmmgmm._core.types import Array
+from skhmmgmm._estimator.columns import Factors, as_numbers, factorize
+from skhmmgmm._estimator.ordering import Order
+from skhmmgmm._estimator.targets import recode
+
+_NOT_SHIFTED = (
+    "previous_label_col does not match y shifted by one row within each sequence. A "
+    "column that holds the row's own label would leak it into the prediction. Build it "
+    "in time order, as df.groupby(id)[label].shift() does, after any rows are dropped."
+)
+
+
+def successive_rows(order: Order) -> tuple[Array, Array]:
+    """Return the rows of X that have a successor in their sequence, and those."""
+    has_next = np.ones(order.offsets[-1], bool)
+    has_next[order.offsets[1:] - 1] = False
+    earlier = np.flatnonzero(has_next)
+    if order.order is None:
+        return earlier, earlier + 1
+    return order.order[earlier], order.order[earlier + 1]
+
+
+def learn_label_map(
+    column: Any, codes: Array, classes: Array, order: Order
+) -> dict[str, Any]:
+    """Check that a column maps one-to-one onto the shifted codes; return that map."""
+    earlier, later = successive_rows(order)
+    given, values = factorize(column)
+    given, wanted = given[later], codes[earlier]
+    both = (given >= 0) & (wanted == wanted)
+    mapped = np.full(len(values), np.nan)
+    mapped[given[both]] = wanted[both]
+    learned = mapped == mapped
+    is_one_to_one = len(np.unique(mapped[learned])) == learned.sum()
+    if not (
+        both.any() and is_one_to_one and (mapped[given[both]] == wanted[both]).all()
+    ):
+        raise ValueError(_NOT_SHIFTED)
+    # A value that only ever follows a missing label stands for "missing".
+    mapping = {values[v]: mapped[v] for v in np.unique(given[given >= 0])}
+    if values[learned].tolist() == classes[mapped[learned].astype(int)].tolist():
+        mapping |= {label: code for code, label in enumerate(classes)}
+    keys = np.fromiter((getattr(k, "item", lambda k=k: k)() for k in mapping), object)
+    return {"values": keys, "codes": np.array(list(mapping.values()), np.float64)}
+
+
+def learn_outcome_map(column: Any, outcomes: Array, order: Order) -> dict[str, Any]:
+    """Check that a column is the shifted outcome, in any units; return those."""
+    earlier, later = successive_rows(order)
+    given, wanted = as_numbers(column)[later], outcomes[earlier]
+    both = (given == given) & (wanted == wanted)
+    given, wanted = given[both], wanted[both]
+    if not both.any():
+        raise ValueError(_NOT_SHIFTED)
+    slope = wanted.std() / given.std() if given.std() else 1.0
+    for scale, shift in (1.0, 0.0), (slope, wanted.mean() - slope * given.mean()):
+        error = np.abs(given * scale + shift - wanted).max()
+        if error <= 1e-5 * wanted.std() + min(
+            1e-7 * np.abs(wanted).max(), 1e-2 * wanted.std()
+        ):
+            return {"scale": float(scale), "shift": float(shift)}
+    raise ValueError(_NOT_SHIFTED)
+
+
+def past_targets(column: Any, mapping: dict[str, Any], order: Order) -> Array:
+    """Give each row the target that its successor reports; the last rows get NaN."""
+    earlier, later = successive_rows(order)
+    targets = np.full(order.offsets[-1], np.nan)
+    if "scale" in mapping:
+        targets[earlier] = (
+            as_numbers(column)[later] * mapping["scale"] + mapping["shift"]
+        )
+        return targets
+    codes, values = factorize(column)
+    # A sequence's first value is ignored, whatever it is.
+    used = np.bincount(codes[later] + 1, minlength=len(values) + 1)[1:] > 0
+    renumbered = np.append(used.cumsum() - 1, -1)[codes[later]]
+    targets[earlier] = recode(
+        Factors(renumbered, values[used]), mapping["values"], mapping["codes"]
+    )
+    return targets

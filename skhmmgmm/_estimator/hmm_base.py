@@ -1,0 +1,340 @@
+"""Giving an HMM estimator its parameters: by fitting, or as they are."""
+
+import warnings
+from abc import abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.callback import CallbackSupportMixin
+
+from skhmmgmm._core.hmm import HMMData, Sequences
+from skhmmgmm._core.types import Array, to_numpy
+from skhmmgmm._estimator import checks
+from skhmmgmm._estimator.devices import hold_sequences
+from skhmmgmm._estimator.hmm_methods import HMMMethods, require_y
+from skhmmgmm._estimator.layout import DECLARE_ORDER, learn_layout, order_rows
+from skhmmgmm._estimator.ordering import Order
+from skhmmgmm._estimator.progress import run_fit
+from skhmmgmm._estimator.table import Table
+from skhmmgmm._estimator.targets import known_state_codes, stack_columns, target_columns
+from skhmmgmm._fitting.ascent import Ascent
+from skhmmgmm._fitting.driver import Limits
+from skhmmgmm._fitting.hmm import HMMSearch
+from skhmmgmm._model.families.base import Arrays, Family
+from skhmmgmm._model.hmm import (
+    Coefficients,
+    HMMModel,
+    HMMPoint,
+    count_parameters,
+    forbid,
+)
+from skhmmgmm._model.paths import first_forbidden
+from skhmmgmm._model.regression import Scaling, join
+from skhmmgmm.exceptions import DegenerateWarning, NoTransitionsWarning
+
+
+class BaseHMM(HMMMethods, CallbackSupportMixin, BaseEstimator):
+    """What `ConditionalHMMClassifier` and `ConditionalHMMRegressor` share."""
+
+    # y is a method's own history, so a Pipeline passes it on with no request.
+    __metadata_request__predict = {"y": True}  # noqa: RUF012
+    __metadata_request__predict_proba = {"y": True}  # noqa: RUF012
+
+    n_components: int
+    alpha: float
+    transition_mask: Any
+    n_init: int | str
+    max_iter: int
+    tol: float
+    warm_start: bool
+    verbose: int
+
+    @abstractmethod
+    def _learn_targets(self, columns: list[Any], has_output_axis: bool) -> list[Array]:
+        """Learn what y's columns are, and return them as target columns."""
+
+    @abstractmethod
+    def _learn_history(
+        self, column: Any, targets: Array, output: int, order: Order
+    ) -> Any:
+        """Return how one column of `previous_label_col` maps to an output."""
+
+    @abstractmethod
+    def _emission_attributes(self, emissions: tuple[Arrays, ...]) -> dict[str, Any]:
+        """Undo `_emissions`."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        tags.target_tags.multi_output = True
+        return tags
+
+    @checks.fitting
+    def fit(self, X: Any, y: Any, known_states: Any = None) -> Self:
+        """Estimate the parameters.
+
+        Parameters
+        ----------
+        X : table or stack
+            A table (n_rows, n_columns), whose rows are in the order that `time_col`
+            declares, or else independent; or a stack (n_sequences, n_steps, n_features).
+        y : array-like of shape (n_rows,) or (n_sequences, n_steps)
+            With a further axis for several outputs. Missing values are summed out.
+        known_states : array-like of shape (n_rows,) or (n_sequences, n_steps), \
+                default=None
+            The state of each row, or -1 where it is unknown.
+
+        Returns
+        -------
+        self
+        """
+        require_y(self, y)
+        mask = self._mask()
+        alpha = checks.check_real("alpha", self.alpha)
+        n_init = checks.check_integer("n_init", self.n_init, 1, auto=True)
+        max_iter = checks.check_integer("max_iter", self.max_iter, 1)
+        limits = Limits(max_iter, checks.check_real("tol", self.tol))
+        checks.check_integer("verbose", self.verbose, 0)
+        is_warm = checks.check_choice("warm_start", self.warm_start, (True, False))
+        earlier = self._identity() if is_warm and self.__sklearn_is_fitted__() else None
+        start = None if earlier is None else self._coefficients()
+
+        data = self._training_data(X, y, known_states, mask, reset=start is None)
+        if earlier not in (None, self._identity()) or (
+            start and len(start.transition) != len(mask)
+        ):
+            raise ValueError(
+                "The states, features, classes or outputs changed since the last fit, so "
+                "it cannot be continued. Restore them, or use warm_start=False."
+            )
+        model = self._model(data, alpha, mask, known_states is not None)
+        is_free = start is None and known_states is None and bool(mask.all())
+
+        def search() -> Ascent[HMMPoint]:
+            found = HMMSearch(model, data, limits, checks.generator(self.random_state))
+            return (
+                found.best_run(n_init)
+                if start is None
+                else found.resumed(model.from_user(start))
+            )
+
+        run = run_fit(
+            self,
+            {"X": X, "y": y},
+            search,
+            limits,
+            lambda run, converged: self._fitted_attributes(run, converged, is_free),
+        )
+        self._warn_of(run.point)
+        return self
+
+    def _identity(self) -> list[Any]:
+        """Return what must stay the same for a fit to be continued."""
+        layout = self._layout
+        return [
+            self.n_outputs_,
+            *(layout["features"][p].tolist() for p in layout["parts"]),
+        ]
+
+    def _mask(self) -> Array:
+        n_states = checks.check_integer(
+            "n_components", self.n_components, 1, checks.MOST_STATES
+        )
+        if self.transition_mask is None:
+            return np.ones((n_states, n_states), bool)
+        mask = checks.check_shape(
+            "transition_mask", self.transition_mask, (n_states,) * 2
+        )
+        if not (np.isin(mask, (0, 1)).all() and mask.any(axis=1).all()):
+            raise ValueError(
+                "transition_mask must hold True and False, and allow a move out of every "
+                "state. For a state that is never left, allow the move to itself."
+            )
+        return mask.astype(bool)
+
+    def _learn_columns(self, table: Table, reset: bool = True) -> Order:
+        table.check_columns(self, reset)
+        self._layout = layout = learn_layout(self, table)
+        order, layout["time_kind"] = order_rows(table, layout, self.gaps)
+        layout["step"] = order.step
+        return order
+
+    def _training_data(
+        self, X: Any, y: Any, known_states: Any, mask: Array, reset: bool
+    ) -> HMMData:
+        table = Table(X, stacks=True)
+        order = self._learn_columns(table, reset)
+        if self._layout["form"] != "bare" and len(order.offsets) > table.n_rows:
+            raise ValueError(
+                "No sequence has two rows, so there are no transitions to learn. Check "
+                "that sequence_col names the sequence and not the row, and time_col its "
+                "steps; pass independent rows as a table with neither."
+            )
+        matrix, features, _ = table.numbers(self._layout["features"], allow_gaps=False)
+        columns, has_output_axis = target_columns(y, table.leading)
+        self.n_outputs_ = len(columns)
+        targets = self._learn_targets(columns, has_output_axis)
+        previous = self._layout["previous"]
+        if len(previous) not in (0, len(targets)):
+            raise ValueError(
+                f"previous_label_col names {len(previous)} columns, but y has "
+                f"{len(targets)} outputs. Name one column for each."
+            )
+        self._history_maps = [
+            self._learn_history(table.column(position), targets[output], output, order)
+            for output, position in enumerate(previous)
+        ]
+        if known_states is not None:
+            targets.append(known_state_codes(known_states, table.leading, len(mask)))
+            if (row := first_forbidden(targets[-1], *order[:2], mask)) is not None:
+                raise ValueError(
+                    f"known_states gives row {row} the state {targets[-1][row]:.0f}, which "
+                    "transition_mask forbids after the known states before it. Correct "
+                    "one of them."
+                )
+        sequences = Sequences(matrix, features, stack_columns(targets), *order[:2])
+        return hold_sequences(sequences, self.device)
+
+    def _model(
+        self, data: HMMData, alpha: float, mask: Array, has_known: bool
+    ) -> HMMModel:
+        """Check the model's size, and scale its coordinates to the data."""
+        parts, n_features = self._layout["parts"], len(self._layout["features"])
+        neutral = np.ones(self.n_outputs_)
+        checks.check_size(
+            self._count(
+                self._families(neutral, neutral), [1 + len(p) for p in parts], mask
+            ),
+            "Use fewer states, features or classes, or transition_features=None.",
+        )
+        scaling = Scaling(data, n_features)
+        outputs = slice(n_features, n_features + self.n_outputs_)
+        if not scaling.counts[outputs].all():
+            raise ValueError(
+                "Every value of y, or of one of its outputs, is missing (NaN), so there "
+                "is nothing to learn from. Check y."
+            )
+        families = self._families(scaling.means[outputs], scaling.deviations[outputs])
+        bases = [scaling.basis(part, alpha) for part in parts]
+        return HMMModel(bases, families, mask, self.n_outputs_ if has_known else None)
+
+    def _count(self, families: list[Family], sizes: list[int], mask: Array) -> int:
+        if self._layout["form"] == "bare":
+            mask = np.eye(len(mask), dtype=bool)
+        return count_parameters(families, sizes, mask)
+
+    def _parameter_attributes(self, user: Coefficients) -> dict[str, Any]:
+        return self._emission_attributes(user.emissions) | {
+            "start_intercept_": user.start[0, :, 0].copy(),
+            "start_coef_": user.start[0, :, 1:].copy(),
+            "transition_intercept_": user.transition[..., 0].copy(),
+            "transition_coef_": user.transition[..., 1:].copy(),
+        }
+
+    def _fitted_attributes(
+        self, run: Ascent[HMMPoint], converged: bool, is_free: bool
+    ) -> dict[str, Any]:
+        point, model = run.point, run.point.model
+        coordinates = point.coordinates
+        if is_free:
+            coordinates = model.reordered(coordinates, point.usual_order())
+        sizes = [len(basis.prior) for basis in model.bases]
+        return self._parameter_attributes(model.to_user(coordinates)) | {
+            "log_likelihood_": float(point.statistics.log_likelihood),
+            "objective_history_": np.array(run.history[1:]) * point.data.n_rows,
+            "converged_": converged,
+            "n_iter_": run.n_steps,
+            "_n_parameters": self._count(list(model.families), sizes, model.mask),
+        }
+
+    def _warn_of(self, point: HMMPoint) -> None:
+        if self._layout["form"] == "bare" and point.model.n_states > 1:
+            warnings.warn(
+                "X is a bare table, so its rows count as independent and no transitions "
+                f"were learned: the model is a mixture of regressions. {DECLARE_ORDER}",
+                NoTransitionsWarning,
+                stacklevel=2,
+            )
+        if point.n_collapsed:
+            warnings.warn(
+                "A state fits its outcomes exactly, and its covariance is held at the "
+                "floor. Unless that is real, use fewer states or covariance_type='tied'.",
+                DegenerateWarning,
+                stacklevel=2,
+            )
+
+    def _adopt(self, X: Any, given: dict[str, Any]) -> Self:
+        """Take the start and transition arrays of `from_parameters`."""
+        mask = self._mask()
+        table = Table(X, stacks=True)
+        table.check_columns(self, reset=True)
+        self._layout = layout = learn_layout(self, table, "any")
+        start = self._given(given, "start", (len(mask),), 0)
+        transition = forbid(self._given(given, "transition", mask.shape, 1), mask)
+        emissions = self._given_emissions(given)
+        for name, coef in ("start", start), ("transition", transition):
+            require_possible(f"{name}_intercept", coef)
+        vars(self).update(
+            self._parameter_attributes(Coefficients(start[None], transition, emissions))
+        )
+        self._history_maps = [
+            self._same_history(j) for j in range(len(layout["previous"]))
+        ]
+        families: Any = self._fitted().structure.emissions
+        sizes = [1 + len(part) for part in layout["parts"]]
+        self._n_parameters = self._count(families, sizes, transition[..., 0] > -np.inf)
+        return self
+
+    @abstractmethod
+    def _given_emissions(self, given: dict[str, Any]) -> tuple[Arrays, ...]:
+        """Check the emission arrays of `from_parameters`, and learn what y is."""
+
+    @abstractmethod
+    def _same_history(self, output: int) -> dict[str, Any]:
+        """Return the map of a `previous_label_col` that holds y's own values."""
+
+    def _given(
+        self, given: dict[str, Any], name: str, shape: tuple[int, ...], part: int
+    ) -> Array:
+        """Join a given intercept and coefficients; either is 0 if left out."""
+        shapes = shape, (*shape, len(self._layout["parts"][part]))
+        intercept, coef = (
+            np.zeros(own)
+            if given[key] is None
+            else checks.check_shape(key, given[key], own)
+            for key, own in zip(
+                (f"{name}_intercept", f"{name}_coef"), shapes, strict=True
+            )
+        )
+        if not np.isfinite(coef).all():
+            raise ValueError(
+                f"{name}_coef must be finite; only intercepts may be -inf."
+            )
+        return join(intercept, coef)
+
+    @classmethod
+    def _from_arrays(
+        cls, X: Any, given: dict[str, Any], parameters: dict[str, Any]
+    ) -> Self:
+        for name in (
+            "start_intercept",
+            "start_coef",
+            "transition_intercept",
+            "transition_coef",
+        ):
+            if np.ndim(array := to_numpy(given[name])):
+                parameters.setdefault("n_components", len(array))
+        first = given["emission_intercept"]
+        if not isinstance(first, list) and np.ndim(to_numpy(first)):
+            parameters.setdefault("n_components", len(first))
+        return cls(**parameters)._adopt(X, given)
+
+
+def require_possible(name: str, coef: Array) -> None:
+    """Check that each softmax has a class whose intercept is not -inf."""
+    if np.isneginf(coef[..., 0]).all(axis=-1).any():
+        raise ValueError(
+            f"{name} is -inf for every choice of some row, whose probabilities then "
+            "cannot sum to 1. Make one of them finite."
+        )

@@ -1,0 +1,132 @@
+"""Reading a mixture's X, weights and parameters."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from skhmmgmm._core.mixture import MixtureData
+from skhmmgmm._core.types import Array
+from skhmmgmm._estimator import checks
+from skhmmgmm._estimator.devices import hold_rows
+from skhmmgmm._estimator.table import Table
+from skhmmgmm._fitting.driver import Limits
+from skhmmgmm._fitting.mixture import INIT_METHODS, MixtureSettings
+from skhmmgmm._model.covariance import COVARIANCE_TYPES, CovarianceType
+
+
+def read_rows(
+    estimator: Any, X: Any, sample_weight: Any, device: str, model_dtype: Any = None
+) -> MixtureData:
+    """Check X and hand it to a core. With no `model_dtype`, X sets the columns."""
+    table = Table(X)
+    if sparse.issparse(table.values):
+        raise TypeError(
+            "X is sparse, but a Gaussian mixture needs dense data. Pass X.toarray(), or "
+            "reduce X first, as TruncatedSVD does."
+        )
+    table.check_columns(estimator, reset=model_dtype is None)
+    matrix, _, has_gaps = table.numbers(np.arange(table.n_columns), allow_gaps=True)
+    weights = checks.check_weights(sample_weight, table.leading)
+    is_single = str(matrix.dtype).endswith("float32") and model_dtype in (
+        None,
+        np.float32,
+    )
+    return hold_rows(
+        matrix, weights, has_gaps, np.float32 if is_single else np.float64, device
+    )
+
+
+def check_trainable(estimator: Any, data: MixtureData, n_components: int) -> None:
+    """Check that there are enough rows, and values in every column."""
+    n_rows = max(data.n_weighted, int(data.total_weight))
+    if n_rows < max(2, n_components):
+        raise ValueError(
+            "Expected n_samples >= n_components, and at least 2, but got n_components = "
+            f"{n_components}, n_samples = {n_rows}. Use fewer components or more rows."
+        )
+    empty = np.flatnonzero(data.observed_weights() == 0)
+    if len(empty):
+        names = getattr(estimator, "feature_names_in_", np.arange(data.shape[1]))
+        raise ValueError(
+            f"Every value is missing in column {', '.join(map(repr, names[empty].tolist()))} "
+            "of X, so nothing can be learned about it. Drop it."
+        )
+
+
+def covariance_type(name: Any) -> CovarianceType:
+    """Look up a `covariance_type` parameter."""
+    return COVARIANCE_TYPES[
+        checks.check_choice("covariance_type", name, COVARIANCE_TYPES)
+    ]
+
+
+def read_settings(estimator: Any, d: int) -> MixtureSettings:
+    """Check a `GaussianMixtureEM`'s parameters, for data with d features."""
+    count = checks.check_integer(
+        "n_components", estimator.n_components, 1, checks.MOST_COMPONENTS
+    )
+    kind = covariance_type(estimator.covariance_type)
+    checks.check_size(
+        2 * kind.n_parameters(count, d) + count * d,
+        "Use fewer components or features, or covariance_type='diag'.",
+    )
+    checks.check_choice("warm_start", estimator.warm_start, (True, False))
+    checks.check_integer("verbose", estimator.verbose, 0)
+    checks.check_integer("verbose_interval", estimator.verbose_interval, 1)
+    # An iteration is a pass and an update; the last update needs no pass after it.
+    max_steps = checks.check_integer("max_iter", estimator.max_iter, 0) - 1
+    means = estimator.means_init
+    if means is not None:
+        means = checks.check_shape("means_init", means, (count, d))
+    return MixtureSettings(
+        count,
+        kind,
+        checks.check_real("reg_covar", estimator.reg_covar, auto=True),
+        checks.check_integer("n_init", estimator.n_init, 1, auto=True),
+        checks.check_choice("init_params", estimator.init_params, INIT_METHODS),
+        checks.check_choice("accelerate", estimator.accelerate, (True, False)),
+        Limits(max_steps, checks.check_real("tol", estimator.tol)),
+        _initial_weights(estimator.weights_init, count),
+        means,
+        _initial_covariances(estimator.precisions_init, kind, count, d),
+    )
+
+
+def _initial_weights(given: Any, count: int) -> Array | None:
+    if given is None:
+        return None
+    weights = checks.check_shape("weights_init", given, (count,))
+    if weights.min() < 0 or abs(weights.sum() - 1) > 1e-5:
+        raise ValueError(
+            "weights_init must be >= 0 and sum to 1, but its least value is "
+            f"{weights.min():g} and its sum {weights.sum():g}. Normalise it."
+        )
+    return weights
+
+
+def _initial_covariances(
+    given: Any, kind: CovarianceType, count: int, d: int
+) -> Array | None:
+    if given is None:
+        return None
+    precisions = check_covariances("precisions_init", given, kind, count, d)
+    return kind.precisions(kind.factor(precisions, None).factors)  # type: ignore[union-attr]
+
+
+def check_covariances(
+    name: str, given: Any, kind: CovarianceType, count: int, d: int
+) -> Array:
+    """Return a parameter that holds covariances or precisions, in the inner shape."""
+    array = kind.from_public(
+        checks.check_shape(name, given, kind.public_shape(count, d)), d
+    )
+    is_symmetric = (
+        array.ndim == 2 or np.abs(array - array.mT).max() <= 1e-5 * array.max()
+    )
+    if not is_symmetric or kind.factor(array, None) is None:
+        raise ValueError(
+            f"{name} must be symmetric and positive-definite (positive, for 'diag' and "
+            "'spherical'). Check it against covariance_type."
+        )
+    return array

@@ -1,0 +1,178 @@
+"""What a fitted mixture can tell about rows, for every estimator that holds one."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from skhmmgmm._core.mixture import Gaussians, MixtureData, RowOutput
+from skhmmgmm._core.types import Array
+from skhmmgmm._estimator import checks
+from skhmmgmm._estimator.devices import like_input
+from skhmmgmm._estimator.mixture_input import covariance_type, read_rows
+from skhmmgmm._model.covariance import correlated_noise
+from skhmmgmm._model.mixture import n_parameters
+
+
+def fitted_matrices(mixture: Any, name: str) -> Array:
+    """Return a fitted mixture's covariances or factors, in the inner shape."""
+    kind, d = covariance_type(mixture.covariance_type), mixture.means_.shape[1]
+    return kind.from_public(np.asarray(getattr(mixture, name), np.float64), d)
+
+
+def fitted_gaussians(mixture: Any) -> Gaussians:
+    """Return a fitted mixture as a core sees it."""
+    return Gaussians(
+        np.asarray(mixture.weights_, np.float64),
+        np.asarray(mixture.means_, np.float64),
+        fitted_matrices(mixture, "precisions_cholesky_"),
+    )
+
+
+class MixtureMethods:
+    """The prediction methods. `_mixture` is the fitted `GaussianMixtureEM`."""
+
+    device: str
+    random_state: Any
+
+    def _mixture(self) -> Any:
+        return self
+
+    def _read(self, X: Any, sample_weight: Any = None) -> tuple[MixtureData, Gaussians]:
+        if not self.__sklearn_is_fitted__():  # type: ignore[attr-defined]
+            check_is_fitted(self)
+        mixture = self._mixture()
+        data = read_rows(self, X, sample_weight, self.device, mixture.means_.dtype)
+        return data, fitted_gaussians(mixture)
+
+    def _rows(self, X: Any, output: RowOutput) -> Array:
+        data, gaussians = self._read(X)
+        return like_input(data.rows(gaussians, output), X)
+
+    def predict(self, X: Any) -> Array:
+        """Return each row's likeliest component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            NaN marks a missing value, which is integrated out.
+
+        Returns
+        -------
+        labels : array of shape (n_samples,)
+        """
+        return self._rows(X, "label")
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return each component's posterior probability.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            A row whose values are all missing gets `weights_`.
+
+        Returns
+        -------
+        proba : array of shape (n_samples, n_components)
+        """
+        return self._rows(X, "proba")
+
+    def score_samples(self, X: Any) -> Array:
+        """Return the log-density of each row's observed values.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        log_density : array of shape (n_samples,)
+        """
+        return self._rows(X, "log_density")
+
+    def _log_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
+        data, gaussians = self._read(X, sample_weight)
+        return data.log_likelihood(gaussians), data.total_weight
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the mean log-density per row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        log_likelihood : float
+        """
+        total, n_rows = self._log_likelihood(X, sample_weight)
+        return total / n_rows
+
+    def _n_parameters(self) -> int:
+        mixture = self._mixture()
+        return n_parameters(
+            covariance_type(mixture.covariance_type), *mixture.means_.shape
+        )
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """Return Akaike's information criterion; lower is better.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        aic : float
+        """
+        return -2 * self._log_likelihood(X, sample_weight)[0] + 2 * self._n_parameters()
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """Return the Bayesian information criterion; lower is better.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts; their sum is the sample size.
+
+        Returns
+        -------
+        bic : float
+        """
+        total, n_rows = self._log_likelihood(X, sample_weight)
+        return -2 * total + self._n_parameters() * float(np.log(n_rows))
+
+    def sample(
+        self, n_samples: int = 1, *, random_state: Any = None
+    ) -> tuple[Array, Array]:
+        """Draw rows from the mixture, in random order.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+        random_state : int, RandomState or Generator, default=None
+            None uses the estimator's `random_state`.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+        labels : ndarray of shape (n_samples,)
+            The component that each row came from.
+        """
+        check_is_fitted(self)
+        count = checks.check_integer("n_samples", n_samples, 1)
+        random = checks.generator(
+            self.random_state if random_state is None else random_state
+        )
+        mixture = self._mixture()
+        cumulative = np.cumsum(mixture.weights_, dtype=np.float64)
+        labels = cumulative.searchsorted(random.random(count) * cumulative[-1], "right")
+        X = correlated_noise(fitted_matrices(mixture, "covariances_"), labels, random)
+        X += mixture.means_.take(labels, axis=0)
+        return X, labels

@@ -1,0 +1,415 @@
+"""The conditional hidden Markov model for class labels."""
+
+from typing import Any, Self
+
+import numpy as np
+from array_api_compat import array_namespace
+from sklearn.base import ClassifierMixin
+
+from skhmmgmm._core.types import Array, to_numpy
+from skhmmgmm._estimator import targets
+from skhmmgmm._estimator.checks import check_weights
+from skhmmgmm._estimator.columns import factorize
+from skhmmgmm._estimator.devices import like_input
+from skhmmgmm._estimator.history import learn_label_map
+from skhmmgmm._estimator.hmm_base import BaseHMM, require_possible
+from skhmmgmm._estimator.ordering import Order
+from skhmmgmm._model.families.base import Arrays, Family
+from skhmmgmm._model.families.categorical import Categorical
+from skhmmgmm._model.regression import join
+
+
+class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
+    """Hidden Markov model of labels, whose transitions and emissions depend on inputs.
+
+    The first state, each move and each label follow softmax regressions on the row's
+    inputs; row t drives the move into t. Below, K is `n_components`, C the number of
+    classes, and D the number of features of each part.
+
+    Parameters
+    ----------
+    n_components : int, default=2
+        The number of hidden states.
+    sequence_col : column or list of columns, default=None
+        The id of each row's sequence. Columns are given by name or position.
+    time_col : column, default=None
+        Each row's time: numbers, datetimes or periods, evenly spaced in a sequence.
+        Without it, X is a stack of sequences if 3-D and independent rows if 2-D.
+    gaps : {"raise", "split", "ignore"}, default="raise"
+        At a gap in time: refuse, start a new sequence, or carry on as after one step.
+    previous_label_col : column or list of columns, default=None
+        Holds the previous row's label (a column for each output). Predictions then use
+        the labels' history even where no y is passed, as in `cross_val_predict`.
+    start_features : "all", list of columns or None, default=None
+    transition_features : "all", list of columns or None, default="all"
+    emission_features : "all", list of columns or None, default="all"
+        The inputs of each part; None leaves only an intercept. "all" leaves out the
+        id, time and previous-label columns.
+    alpha : float, default=1.0
+        The precision of a Gaussian prior on the coefficients of standardised inputs;
+        intercepts get a thousandth of it. 0 is maximum likelihood.
+    transition_mask : array-like of shape (K, K), default=None
+        False where the move from state i to state j is forbidden.
+    classes : array-like of shape (C,), default=None
+        All the labels (for several outputs, a list for each). Needed if y has missing
+        labels, or a training fold can lack a class.
+    n_init : "auto" or int, default="auto"
+        How many starts race. "auto" grows with K.
+    max_iter : int, default=1000
+        The most accepted updates of any one start.
+    tol : float, default=1e-8
+        Stop when the estimated remaining gain in the objective per row is below this.
+    warm_start : bool, default=False
+        Whether `fit` continues from the fitted parameters.
+    device : str, default="auto"
+        "cpu", "cuda", "cuda:1" or "torch:cpu". "auto" runs a CUDA tensor where it lies
+        and anything else on the CPU.
+    random_state : int, RandomState or Generator, default=None
+    verbose : int, default=0
+        1 prints every tenth iteration, 2 every one.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (C,)
+        Sorted. For several outputs this, `emission_coef_` and `emission_intercept_`
+        are lists with an array for each.
+    start_coef_ : ndarray of shape (K, D)
+    start_intercept_ : ndarray of shape (K,)
+    transition_coef_ : ndarray of shape (K, K, D)
+    transition_intercept_ : ndarray of shape (K, K)
+        From state i to state j at [i, j]; -inf where the move is forbidden.
+    emission_coef_ : ndarray of shape (K, C, D)
+    emission_intercept_ : ndarray of shape (K, C)
+        Coefficients are in the units of X. States are sorted by their share of the
+        training rows, largest first, unless a mask, known states or a warm start fixes
+        their meaning.
+    log_likelihood_ : float
+        The total on the training data.
+    objective_history_ : ndarray of shape (n_iter_,)
+        The total log-likelihood plus log-prior after each iteration.
+    converged_ : bool
+    n_iter_ : int
+    n_outputs_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+
+    Examples
+    --------
+    >>> from skhmmgmm import ConditionalHMMClassifier
+    >>> from skhmmgmm.datasets import make_conditional_hmm
+    >>> data = make_conditional_hmm(n_sequences=20, n_steps=100, random_state=0)
+    >>> model = ConditionalHMMClassifier(2, random_state=0).fit(data.X, data.y)
+    >>> model.predict_proba(data.X, data.y).shape
+    (20, 100, 2)
+    """
+
+    classes_: Any
+    emission_coef_: Any
+    emission_intercept_: Any
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        sequence_col: Any = None,
+        time_col: Any = None,
+        gaps: str = "raise",
+        previous_label_col: Any = None,
+        start_features: Any = None,
+        transition_features: Any = "all",
+        emission_features: Any = "all",
+        alpha: float = 1.0,
+        transition_mask: Any = None,
+        classes: Any = None,
+        n_init: int | str = "auto",
+        max_iter: int = 1000,
+        tol: float = 1e-8,
+        warm_start: bool = False,
+        device: str = "auto",
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.sequence_col = sequence_col
+        self.time_col = time_col
+        self.gaps = gaps
+        self.previous_label_col = previous_label_col
+        self.start_features = start_features
+        self.transition_features = transition_features
+        self.emission_features = emission_features
+        self.alpha = alpha
+        self.transition_mask = transition_mask
+        self.classes = classes
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @classmethod
+    def from_parameters(
+        cls,
+        X: Any,
+        *,
+        start_intercept: Any = None,
+        start_coef: Any = None,
+        transition_intercept: Any = None,
+        transition_coef: Any = None,
+        emission_intercept: Any = None,
+        emission_coef: Any = None,
+        **parameters: Any,
+    ) -> Self:
+        """Make a fitted model from its coefficients.
+
+        Parameters
+        ----------
+        X : table or stack
+            Only fixes the columns.
+        start_intercept, start_coef, transition_intercept, transition_coef, \
+                emission_intercept, emission_coef : array-like, default=None
+            Shaped like the fitted attributes; one that is left out is zero. With no
+            inputs, intercepts are log-probabilities, and may be -inf. Emissions follow
+            the order of `classes`, which is 0..C-1 by default.
+        **parameters
+            Any of the constructor's. `n_components` follows from the arrays.
+
+        Returns
+        -------
+        model : ConditionalHMMClassifier
+        """
+        given = dict(locals())
+        return cls._from_arrays(X, given, parameters)
+
+    def _each(self, value: Any) -> list[Any]:
+        """List something that is kept per output."""
+        return value if self._has_output_axis else [value]
+
+    def _kept(self, values: list[Any]) -> Any:
+        """Undo `_each`."""
+        return values if self._has_output_axis else values[0]
+
+    def _declared(self) -> list[Any]:
+        if self.classes is None:
+            return [None] * self.n_outputs_
+        classes = list(self.classes)
+        if not (self._has_output_axis and classes and all(np.ndim(c) for c in classes)):
+            return [self.classes] * self.n_outputs_
+        if len(classes) != self.n_outputs_:
+            raise ValueError(
+                f"classes has {len(classes)} lists, but y has {self.n_outputs_} outputs. "
+                "Give one list for each."
+            )
+        return classes
+
+    def _learn_targets(self, columns: list[Any], has_output_axis: bool) -> list[Array]:
+        self._has_output_axis = len(columns) > 1
+        learned = list(map(targets.learn_classes, columns, self._declared()))
+        self.classes_ = self._kept([classes for classes, _ in learned])
+        return [codes for _, codes in learned]
+
+    def _identity(self) -> list[Any]:
+        return super()._identity() + [c.tolist() for c in self._each(self.classes_)]
+
+    def _learn_history(
+        self, column: Any, targets: Array, output: int, order: Order
+    ) -> Any:
+        return learn_label_map(
+            column, targets, self._each(self.classes_)[output], order
+        )
+
+    def _same_history(self, output: int) -> dict[str, Any]:
+        classes = self._each(self.classes_)[output]
+        return {"values": classes, "codes": np.arange(len(classes), dtype=float)}
+
+    def _encode(self, column: Any, output: int) -> Array:
+        return targets.encode(column, self._each(self.classes_)[output])
+
+    def _decode_targets(self, targets: Array) -> Array:
+        pairs = zip(self._each(self.classes_), targets.astype(np.intp).T, strict=True)
+        labels = [classes.take(codes) for classes, codes in pairs]
+        if len({column.dtype.kind for column in labels}) > 1:
+            labels = [column.astype(object) for column in labels]
+        return np.stack(labels, axis=1)
+
+    def _families(self, means: Array, deviations: Array) -> list[Family]:
+        return [Categorical(j, len(c)) for j, c in enumerate(self._each(self.classes_))]
+
+    def _emissions(self) -> tuple[Arrays, ...]:
+        intercepts, coefs = (
+            self._each(self.emission_intercept_),
+            self._each(self.emission_coef_),
+        )
+        return tuple((coef,) for coef in map(join, intercepts, coefs))
+
+    def _emission_attributes(self, emissions: tuple[Arrays, ...]) -> dict[str, Any]:
+        return {
+            "emission_intercept_": self._kept(
+                [coef[..., 0].copy() for (coef,) in emissions]
+            ),
+            "emission_coef_": self._kept(
+                [coef[..., 1:].copy() for (coef,) in emissions]
+            ),
+        }
+
+    def _given_emissions(self, given: dict[str, Any]) -> tuple[Arrays, ...]:
+        names = "emission_intercept", "emission_coef"
+        rank, shown = next(
+            (
+                (2 + i, given[name])
+                for i, name in enumerate(names)
+                if given[name] is not None
+            ),
+            (0, None),
+        )
+        if shown is None:
+            raise ValueError(
+                "from_parameters needs emission_intercept or emission_coef."
+            )
+        self._has_output_axis = isinstance(shown, list) and np.ndim(shown[0]) == rank
+        self.n_outputs_ = len(self._each(shown))
+        all_classes, emissions = [], []
+        for output, declared in enumerate(self._declared()):
+            own = {
+                n: None if given[n] is None else self._each(given[n])[output]
+                for n in names
+            }
+            if declared is None:
+                declared = range((*np.shape(self._each(shown)[output]), 1, 1)[1])
+            classes = targets.declared_classes(declared)
+            coef = self._given(own, "emission", (self.n_components, len(classes)), 2)
+            require_possible("emission_intercept", coef)
+            all_classes.append(classes)
+            emissions.append((coef[:, np.argsort(factorize(list(declared)).codes)],))
+        self.classes_ = self._kept(all_classes)
+        return tuple(emissions)
+
+    def _split(self, proba: Array) -> list[Array]:
+        """Cut the outputs' probabilities, side by side, apart."""
+        parts, first = [], 0
+        for classes in self._each(self.classes_):
+            parts.append(proba[..., first : first + len(classes)])
+            first += len(classes)
+        return parts
+
+    def predict_proba(self, X: Any, y: Any = None) -> Any:
+        """Return each row's class probabilities, given only the labels before it.
+
+        Parameters
+        ----------
+        X : table or stack
+        y : array-like of shape (n_rows,) or (n_sequences, n_steps), default=None
+            The labels that are known; a missing tail gives a multi-step forecast.
+            Without y none is, except through `previous_label_col`.
+
+        Returns
+        -------
+        proba : array of shape (n_rows, C) or (n_sequences, n_steps, C)
+            For several outputs, a list of these.
+        """
+        return self._kept(self._split(self._rows(X, y, "mean")))
+
+    def predict_log_proba(self, X: Any, y: Any = None) -> Any:
+        """Return the logarithm of `predict_proba`.
+
+        Parameters
+        ----------
+        X : table or stack
+        y : array-like of shape (n_rows,) or (n_sequences, n_steps), default=None
+
+        Returns
+        -------
+        log_proba : array of shape (n_rows, C) or (n_sequences, n_steps, C)
+        """
+        proba = self._rows(X, y, "mean")
+        with np.errstate(divide="ignore"):
+            return self._kept(self._split(array_namespace(proba).log(proba)))
+
+    def predict(self, X: Any, y: Any = None) -> Array:
+        """Return each row's likeliest label, given only the labels before it.
+
+        Parameters
+        ----------
+        X : table or stack
+        y : array-like of shape (n_rows,) or (n_sequences, n_steps), default=None
+            As in `predict_proba`.
+
+        Returns
+        -------
+        labels : array of shape (n_rows,) or (n_sequences, n_steps)
+            With a further axis for several outputs.
+        """
+        codes = [
+            to_numpy(part.argmax(-1)) for part in self._split(self._rows(X, y, "mean"))
+        ]
+        labels = self._decode_targets(targets.stack_columns([c.ravel() for c in codes]))
+        return like_input(self._shaped(labels.reshape(*codes[0].shape, -1)), X)
+
+    def emission_proba(self, X: Any) -> Any:
+        """Return P(label | state) at each row.
+
+        Parameters
+        ----------
+        X : table or stack
+            Its order is not used.
+
+        Returns
+        -------
+        proba : array of shape (n_rows, K, C) or (n_sequences, n_steps, K, C)
+            For several outputs, a list of these.
+        """
+        return self._kept(self._split(self._tables(X, "emission")))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of `predict(X)` on the rows that have a label.
+
+        y is not used as history; `metrics.one_step_accuracy_scorer` does that.
+
+        Parameters
+        ----------
+        X : table or stack
+        y : array-like of shape (n_rows,) or (n_sequences, n_steps)
+            With several outputs, a row is right if all its known labels are.
+        sample_weight : array-like shaped like one output of y, default=None
+
+        Returns
+        -------
+        accuracy : float
+        """
+        return self._accuracy(X, y, None, sample_weight)
+
+    def _accuracy(
+        self, X: Any, y: Any, history: Any, sample_weight: Any = None
+    ) -> float:
+        parts = self._split(self._rows(X, history, "mean"))
+        leading = tuple(parts[0].shape[:-1])
+        columns, _ = targets.target_columns(y, leading, n_outputs=self.n_outputs_)
+        weights = check_weights(sample_weight, leading)
+        labelled, wrong = np.zeros((2, int(np.prod(leading))), bool)
+        for column, classes, proba in zip(
+            columns, self._each(self.classes_), parts, strict=True
+        ):
+            codes, values = factorize(column)
+            known = {label: code for code, label in enumerate(classes.tolist())}
+            truth = np.array(
+                [known.get(value, -1) for value in [*values.tolist(), None]]
+            )
+            labelled |= codes >= 0
+            wrong |= (codes >= 0) & (
+                truth.take(codes) != to_numpy(proba.argmax(-1)).ravel()
+            )
+        total, missed = (
+            flags.sum() if weights is None else weights @ flags
+            for flags in (labelled, wrong)
+        )
+        if not total:
+            raise ValueError(
+                "No row has both a label and a weight, so there is no accuracy."
+            )
+        return float((total - missed) / total)

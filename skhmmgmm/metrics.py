@@ -1,0 +1,53 @@
+"""Scorers that let an HMM see the labels before each row.
+
+scikit-learn's string scorers never pass y to `predict`. These do, so they measure what
+the hidden states add. They take tables and stacks, and skip missing labels.
+"""
+
+from typing import Any
+
+from skhmmgmm._estimator.unwrap import unwrap
+from skhmmgmm.classifier import ConditionalHMMClassifier
+from skhmmgmm.regressor import ConditionalHMMRegressor
+
+__all__ = ["log_likelihood_scorer", "one_step_accuracy_scorer"]
+
+
+def log_likelihood_scorer(estimator: Any, X: Any, y: Any) -> float:
+    """Return the mean log P(y_t | the past) over the rows that have a y.
+
+    This is the score by which to choose the number of states.
+
+    Parameters
+    ----------
+    estimator : fitted HMM, or a Pipeline or search that ends in one
+    X : table or stack
+    y : array-like of shape (n_rows,) or (n_sequences, n_steps)
+
+    Returns
+    -------
+    score : float
+        Higher is better.
+    """
+    model, X = unwrap(estimator, X, ConditionalHMMClassifier, ConditionalHMMRegressor)
+    total, n_labelled = model._evidence(X, y)
+    if not n_labelled:
+        raise ValueError("Every value of y is missing, so there is nothing to score.")
+    return float(total / n_labelled)
+
+
+def one_step_accuracy_scorer(estimator: Any, X: Any, y: Any) -> float:
+    """Return the accuracy of `predict(X, y)` over the rows that have a label.
+
+    Parameters
+    ----------
+    estimator : fitted ConditionalHMMClassifier, or a Pipeline or search that ends in one
+    X : table or stack
+    y : array-like of shape (n_rows,) or (n_sequences, n_steps)
+
+    Returns
+    -------
+    score : float
+    """
+    model, X = unwrap(estimator, X, ConditionalHMMClassifier)
+    return float(model._accuracy(X, y, history=y))

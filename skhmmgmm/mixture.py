@@ -1,0 +1,285 @@
+"""The Gaussian mixture."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.callback import CallbackSupportMixin
+
+from skhmmgmm._core.mixture import MixtureData
+from skhmmgmm._core.types import Array
+from skhmmgmm._estimator.checks import fitting, generator
+from skhmmgmm._estimator.mixture_input import check_trainable, read_rows, read_settings
+from skhmmgmm._estimator.mixture_methods import MixtureMethods
+from skhmmgmm._estimator.mixture_state import (
+    fitted_attributes,
+    parameter_attributes,
+    stored_model,
+    stored_parameters,
+)
+from skhmmgmm._estimator.progress import run_fit
+from skhmmgmm._fitting.ascent import Ascent
+from skhmmgmm._fitting.mixture import MixtureSearch, MixtureSettings, sample_size
+from skhmmgmm._fitting.online import gather_early_rows, matching_order, online_step
+from skhmmgmm.exceptions import DegenerateWarning
+
+
+class GaussianMixtureEM(
+    MixtureMethods, CallbackSupportMixin, DensityMixin, BaseEstimator
+):
+    """Gaussian mixture, fitted by EM: a drop-in for scikit-learn's `GaussianMixture`.
+
+    It also takes weights, missing values (NaN) and streams, and its defaults look for
+    the best optimum and are free of units.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+        A matrix per component, one shared matrix, a variance per component and
+        feature, or a variance per component.
+    tol : float, default=1e-7
+        Stop when the estimated remaining gain in log-likelihood per row is below this.
+    reg_covar : "auto" or float, default="auto"
+        "auto" holds covariances above a floor, far below the spread within the
+        tightest cluster. A float is added to the diagonals, as in scikit-learn.
+    max_iter : int, default=1000
+        The most iterations of any one start.
+    n_init : "auto" or int, default="auto"
+        How many starts race. "auto" is 6 to 48, on raw and standardised columns.
+    init_params : {"kmeans", "k-means++", "random_from_data", "random"}, \
+            default="kmeans"
+        How starts are made. With `n_init="auto"`, "kmeans" mixes in the next two.
+    weights_init : array-like of shape (n_components,), default=None
+    means_init : array-like of shape (n_components, n_features), default=None
+        If given, there is one start; the rows nearest each mean supply the weights and
+        covariances that are not given.
+    precisions_init : array-like, default=None
+        Shaped like `precisions_`.
+    random_state : int, RandomState or Generator, default=None
+    warm_start : bool, default=False
+        Whether `fit` continues from the fitted parameters.
+    verbose : int, default=0
+        1 prints every `verbose_interval` iterations, 2 every one.
+    verbose_interval : int, default=10
+    device : str, default="auto"
+        "cpu", "cuda", "cuda:1" or "torch:cpu". "auto" runs a CUDA tensor where it lies
+        and anything else on the CPU.
+    accelerate : bool, default=True
+        Extrapolate EM's steps where that raises the likelihood. False is plain EM.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_components,)
+        In decreasing order, unless given parameters or a stream fix the order.
+    means_ : ndarray of shape (n_components, n_features)
+    covariances_, precisions_, precisions_cholesky_ : ndarray
+        Of shape (n_components, n_features, n_features) if "full", (n_features,
+        n_features) if "tied", (n_components, n_features) if "diag" and
+        (n_components,) if "spherical".
+    degenerate_ : ndarray of shape (n_components,)
+        True for a component that collapsed and is held at the floor.
+    converged_ : bool
+    n_iter_ : int
+        Iterations of the winning start.
+    lower_bound_ : float
+        The mean log-likelihood per row before the last update.
+    lower_bounds_ : list of float
+        That value at each iteration.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from skhmmgmm import GaussianMixtureEM
+    >>> X = load_iris().data
+    >>> round(GaussianMixtureEM(3, random_state=0).fit(X).score(X) * len(X), 2)
+    -180.19
+    """
+
+    means_: Array
+    degenerate_: Array
+    _stream: dict[str, Any]
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-7,
+        reg_covar: float | str = "auto",
+        max_iter: int = 1000,
+        n_init: int | str = "auto",
+        init_params: str = "kmeans",
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+        device: str = "auto",
+        accelerate: bool = True,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.precisions_init = precisions_init
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+        self.device = device
+        self.accelerate = accelerate
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "means_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    @fitting
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Estimate the parameters.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            NaN marks a missing value, which is integrated out.
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+        """
+        is_warm = self.warm_start and self.__sklearn_is_fitted__()
+        dtype = self.means_.dtype if is_warm else None
+        data = read_rows(self, X, sample_weight, self.device, dtype)
+        self._fit(X, data, read_settings(self, data.shape[1]), is_warm)
+        self._warn_if_degenerate()
+        return self
+
+    def _fit(
+        self, X: Any, data: MixtureData, settings: MixtureSettings, is_warm: bool
+    ) -> Ascent[Any]:
+        check_trainable(self, data, settings.n_components)
+        search = MixtureSearch(data, settings, generator(self.random_state))
+        start = stored_parameters(self, settings) if is_warm else None
+        given = start, settings.weights, settings.means, settings.covariances
+        sort = all(value is None for value in given)
+        return run_fit(
+            self,
+            {"X": X},
+            search.best_run if start is None else lambda: search.resumed(*start),
+            settings.limits,
+            lambda run, converged: fitted_attributes(
+                run, converged, sort, self.max_iter
+            ),
+        )
+
+    def _warn_if_degenerate(self) -> None:
+        if self.degenerate_.any():
+            warnings.warn(
+                f"Components {np.flatnonzero(self.degenerate_).tolist()} collapsed onto "
+                "a few points or a flat subspace and are held at the covariance floor; "
+                "see degenerate_. Unless such point masses are real, use fewer "
+                "components, or drop constant and collinear columns.",
+                DegenerateWarning,
+                stacklevel=2,
+            )
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return each row's likeliest component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), default=None
+
+        Returns
+        -------
+        labels : array of shape (n_samples,)
+        """
+        return self.fit(X, y, sample_weight).predict(X)
+
+    @fitting
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch, by online EM. It may follow `fit`.
+
+        Batches should come in random order. A few rows make a poor start, so a stream's
+        first few thousand are kept, and refitted whenever they have doubled.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The first batch needs at least `n_components` rows.
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), default=None
+
+        Returns
+        -------
+        self
+        """
+        is_first = not self.__sklearn_is_fitted__()
+        dtype = None if is_first else self.means_.dtype
+        batch = read_rows(self, X, sample_weight, self.device, dtype)
+        settings = read_settings(self, batch.shape[1])
+        if not is_first:
+            stored_parameters(self, settings)
+        early, most = None, sample_size(settings.n_components, batch.shape[1])
+        if is_first and batch.n_weighted > 4 * most:
+            self._fit(X, batch, settings, is_warm=False)
+        elif is_first or self._stream["early_rows"] is not None:
+            kept = None if is_first else self._stream["early_rows"]
+            early = gather_early_rows(kept, batch, most, generator(self.random_state))
+            is_full = len(early.weights) >= most
+            if (
+                is_first
+                or is_full
+                or early.weights.sum() >= 2 * self._stream["refitted"]
+            ):
+                self._refit(X, batch.holding(early), settings)
+            else:
+                self._absorb(batch, settings)
+            self._stream = self._stream | {
+                "early_rows": None if is_full else list(early)
+            }
+        else:
+            self._absorb(batch, settings)
+        self._warn_if_degenerate()
+        return self
+
+    def _refit(self, X: Any, data: MixtureData, settings: MixtureSettings) -> None:
+        earlier = getattr(self, "means_", None)
+        # Later batches finish the job.
+        limits = settings.limits._replace(tol=max(settings.limits.tol, 1e-5))
+        point = self._fit(
+            X, data, replace(settings, limits=limits), is_warm=False
+        ).point
+        if earlier is not None:
+            order = matching_order(point.model, point.following, earlier)
+            mixture = point.model.reordered(point.following, order)
+            vars(self).update(parameter_attributes(point.model, mixture))
+
+    def _absorb(self, batch: MixtureData, settings: MixtureSettings) -> None:
+        model, mixture = stored_model(self, settings)
+        seen = self._stream["weight"]
+        mixture, self.lower_bound_ = online_step(model, mixture, batch, seen)
+        vars(self).update(parameter_attributes(model, mixture))
+        self._stream = self._stream | {"weight": seen + batch.total_weight}
+        self.lower_bounds_ = [self.lower_bound_]
+        self.n_iter_: int = self.n_iter_ + 1

@@ -1,0 +1,44 @@
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def _has_cuda():
+    if find_spec("torch") is None or not os.path.exists("/dev/nvidiactl"):
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+DEVICES = [
+    "cpu",
+    pytest.param(
+        "torch:cpu",
+        marks=pytest.mark.skipif(find_spec("torch") is None, reason="needs torch"),
+    ),
+    *(["cuda"] if _has_cuda() else []),
+]
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    """Run a test on every core that this machine has."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Read a table of the reference data in place, or skip."""
+
+    def read(name):
+        if not SHARED_DATA.is_dir():
+            pytest.skip("the reference data (../shared/data) is absent")
+        return pd.read_csv(SHARED_DATA / name)
+
+    return read
