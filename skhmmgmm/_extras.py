@@ -11,6 +11,5 @@ def import_extra(module: str, purpose: str, requirement: str | None = None) -> A
         return import_module(module)
     except ImportError as error:
         raise ImportError(
-            f"{purpose} needs {package}. Install it with: "
-            f"pip install {requirement or package}"
+            f"{purpose} needs {package}. Install it with: pip install {requirement or package}"
         ) from error

@@ -12,11 +12,13 @@ from skhmmgmm._estimator.checks import check_weights
 from skhmmgmm._estimator.columns import factorize
 from skhmmgmm._estimator.devices import like_input
 from skhmmgmm._estimator.history import learn_label_map
-from skhmmgmm._estimator.hmm_base import BaseHMM, require_possible
+from skhmmgmm._estimator.hmm_base import BaseHMM
+from skhmmgmm._estimator.hmm_parameters import require_possible
 from skhmmgmm._estimator.ordering import Order
 from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.families.categorical import Categorical
 from skhmmgmm._model.regression import join
+from skhmmgmm.stream import ClassifierStream
 
 
 class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
@@ -217,12 +219,8 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
     def _identity(self) -> list[Any]:
         return super()._identity() + [c.tolist() for c in self._each(self.classes_)]
 
-    def _learn_history(
-        self, column: Any, targets: Array, output: int, order: Order
-    ) -> Any:
-        return learn_label_map(
-            column, targets, self._each(self.classes_)[output], order
-        )
+    def _learn_history(self, column: Any, targets: Array, output: int, order: Order) -> Any:
+        return learn_label_map(column, targets, self._each(self.classes_)[output], order)
 
     def _same_history(self, output: int) -> dict[str, Any]:
         classes = self._each(self.classes_)[output]
@@ -250,36 +248,23 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
 
     def _emission_attributes(self, emissions: tuple[Arrays, ...]) -> dict[str, Any]:
         return {
-            "emission_intercept_": self._kept(
-                [coef[..., 0].copy() for (coef,) in emissions]
-            ),
-            "emission_coef_": self._kept(
-                [coef[..., 1:].copy() for (coef,) in emissions]
-            ),
+            "emission_intercept_": self._kept([coef[..., 0].copy() for (coef,) in emissions]),
+            "emission_coef_": self._kept([coef[..., 1:].copy() for (coef,) in emissions]),
         }
 
     def _given_emissions(self, given: dict[str, Any]) -> tuple[Arrays, ...]:
         names = "emission_intercept", "emission_coef"
         rank, shown = next(
-            (
-                (2 + i, given[name])
-                for i, name in enumerate(names)
-                if given[name] is not None
-            ),
+            ((2 + i, given[name]) for i, name in enumerate(names) if given[name] is not None),
             (0, None),
         )
         if shown is None:
-            raise ValueError(
-                "from_parameters needs emission_intercept or emission_coef."
-            )
+            raise ValueError("from_parameters needs emission_intercept or emission_coef.")
         self._has_output_axis = isinstance(shown, list) and np.ndim(shown[0]) == rank
         self.n_outputs_ = len(self._each(shown))
         all_classes, emissions = [], []
         for output, declared in enumerate(self._declared()):
-            own = {
-                n: None if given[n] is None else self._each(given[n])[output]
-                for n in names
-            }
+            own = {n: None if given[n] is None else self._each(given[n])[output] for n in names}
             if declared is None:
                 declared = range((*np.shape(self._each(shown)[output]), 1, 1)[1])
             classes = targets.declared_classes(declared)
@@ -345,9 +330,7 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         labels : array of shape (n_rows,) or (n_sequences, n_steps)
             With a further axis for several outputs.
         """
-        codes = [
-            to_numpy(part.argmax(-1)) for part in self._split(self._rows(X, y, "mean"))
-        ]
+        codes = [to_numpy(part.argmax(-1)) for part in self._split(self._rows(X, y, "mean"))]
         labels = self._decode_targets(targets.stack_columns([c.ravel() for c in codes]))
         return like_input(self._shaped(labels.reshape(*codes[0].shape, -1)), X)
 
@@ -365,6 +348,22 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
             For several outputs, a list of these.
         """
         return self._kept(self._split(self._tables(X, "emission")))
+
+    def stream(self) -> ClassifierStream:
+        """Return a filter that follows one sequence live, in constant memory.
+
+        Returns
+        -------
+        stream : ClassifierStream
+            Call its `predict_proba(x)` for the next row, and then `update(x, y)`.
+        """
+        return ClassifierStream(self._snapshot())
+
+    def _target_names(self, outputs: list[Any]) -> list[list[Any]]:
+        if not self._has_output_axis:
+            return [self.classes_.tolist()]
+        pairs = zip(outputs, self.classes_, strict=True)
+        return [[f"{name}={label}" for label in classes] for name, classes in pairs]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy of `predict(X)` on the rows that have a label.
@@ -384,9 +383,7 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         """
         return self._accuracy(X, y, None, sample_weight)
 
-    def _accuracy(
-        self, X: Any, y: Any, history: Any, sample_weight: Any = None
-    ) -> float:
+    def _accuracy(self, X: Any, y: Any, history: Any, sample_weight: Any = None) -> float:
         parts = self._split(self._rows(X, history, "mean"))
         leading = tuple(parts[0].shape[:-1])
         columns, _ = targets.target_columns(y, leading, n_outputs=self.n_outputs_)
@@ -397,19 +394,12 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         ):
             codes, values = factorize(column)
             known = {label: code for code, label in enumerate(classes.tolist())}
-            truth = np.array(
-                [known.get(value, -1) for value in [*values.tolist(), None]]
-            )
+            truth = np.array([known.get(value, -1) for value in [*values.tolist(), None]])
             labelled |= codes >= 0
-            wrong |= (codes >= 0) & (
-                truth.take(codes) != to_numpy(proba.argmax(-1)).ravel()
-            )
+            wrong |= (codes >= 0) & (truth.take(codes) != to_numpy(proba.argmax(-1)).ravel())
         total, missed = (
-            flags.sum() if weights is None else weights @ flags
-            for flags in (labelled, wrong)
+            flags.sum() if weights is None else weights @ flags for flags in (labelled, wrong)
         )
         if not total:
-            raise ValueError(
-                "No row has both a label and a weight, so there is no accuracy."
-            )
+            raise ValueError("No row has both a label and a weight, so there is no accuracy.")
         return float((total - missed) / total)

@@ -63,9 +63,7 @@ def make_conditional_hmm(
     noise = random.normal(scale=0.3, size=favourites.shape)
     parameters = {
         "start_intercept": np.zeros(n_states),
-        "transition_intercept": np.log(
-            np.where(np.eye(n_states), persistence, leaving)
-        ),
+        "transition_intercept": np.log(np.where(np.eye(n_states), persistence, leaving)),
         "transition_coef": slopes(n_states, transition_strength),
         "emission_intercept": emission_strength * (favourites + noise),
         "emission_coef": slopes(n_classes, emission_strength),

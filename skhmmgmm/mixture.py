@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.callback import CallbackSupportMixin
 
 from skhmmgmm._core.mixture import MixtureData
@@ -21,14 +20,13 @@ from skhmmgmm._estimator.mixture_state import (
 )
 from skhmmgmm._estimator.progress import run_fit
 from skhmmgmm._fitting.ascent import Ascent
-from skhmmgmm._fitting.mixture import MixtureSearch, MixtureSettings, sample_size
+from skhmmgmm._fitting.mixture import MixtureSearch, MixtureSettings
+from skhmmgmm._fitting.mixture_starts import StartingRows, sample_size
 from skhmmgmm._fitting.online import gather_early_rows, matching_order, online_step
 from skhmmgmm.exceptions import DegenerateWarning
 
 
-class GaussianMixtureEM(
-    MixtureMethods, CallbackSupportMixin, DensityMixin, BaseEstimator
-):
+class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
     """Gaussian mixture, fitted by EM: a drop-in for scikit-learn's `GaussianMixture`.
 
     It also takes weights, missing values (NaN) and streams, and its defaults look for
@@ -144,11 +142,6 @@ class GaussianMixtureEM(
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "means_")
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
     @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Estimate the parameters.
@@ -176,7 +169,8 @@ class GaussianMixtureEM(
         self, X: Any, data: MixtureData, settings: MixtureSettings, is_warm: bool
     ) -> Ascent[Any]:
         check_trainable(self, data, settings.n_components)
-        search = MixtureSearch(data, settings, generator(self.random_state))
+        rows = StartingRows(data, settings.n_components, generator(self.random_state))
+        search = MixtureSearch(rows, settings)
         start = stored_parameters(self, settings) if is_warm else None
         given = start, settings.weights, settings.means, settings.covariances
         sort = all(value is None for value in given)
@@ -185,9 +179,7 @@ class GaussianMixtureEM(
             {"X": X},
             search.best_run if start is None else lambda: search.resumed(*start),
             settings.limits,
-            lambda run, converged: fitted_attributes(
-                run, converged, sort, self.max_iter
-            ),
+            lambda run, converged: fitted_attributes(run, converged, sort, self.max_iter),
         )
 
     def _warn_if_degenerate(self) -> None:
@@ -200,21 +192,6 @@ class GaussianMixtureEM(
                 DegenerateWarning,
                 stacklevel=2,
             )
-
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit, and return each row's likeliest component.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-        y : ignored
-        sample_weight : array-like of shape (n_samples,), default=None
-
-        Returns
-        -------
-        labels : array of shape (n_samples,)
-        """
-        return self.fit(X, y, sample_weight).predict(X)
 
     @fitting
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -247,17 +224,11 @@ class GaussianMixtureEM(
             kept = None if is_first else self._stream["early_rows"]
             early = gather_early_rows(kept, batch, most, generator(self.random_state))
             is_full = len(early.weights) >= most
-            if (
-                is_first
-                or is_full
-                or early.weights.sum() >= 2 * self._stream["refitted"]
-            ):
+            if is_first or is_full or early.weights.sum() >= 2 * self._stream["refitted"]:
                 self._refit(X, batch.holding(early), settings)
             else:
                 self._absorb(batch, settings)
-            self._stream = self._stream | {
-                "early_rows": None if is_full else list(early)
-            }
+            self._stream = self._stream | {"early_rows": None if is_full else list(early)}
         else:
             self._absorb(batch, settings)
         self._warn_if_degenerate()
@@ -267,9 +238,7 @@ class GaussianMixtureEM(
         earlier = getattr(self, "means_", None)
         # Later batches finish the job.
         limits = settings.limits._replace(tol=max(settings.limits.tol, 1e-5))
-        point = self._fit(
-            X, data, replace(settings, limits=limits), is_warm=False
-        ).point
+        point = self._fit(X, data, replace(settings, limits=limits), is_warm=False).point
         if earlier is not None:
             order = matching_order(point.model, point.following, earlier)
             mixture = point.model.reordered(point.following, order)

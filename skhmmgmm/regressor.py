@@ -20,6 +20,7 @@ from skhmmgmm._model.families.gaussian import Gaussian
 from skhmmgmm._model.families.poisson import Poisson
 from skhmmgmm._model.quantiles import predictive_quantiles
 from skhmmgmm._model.regression import join
+from skhmmgmm.stream import RegressorStream
 
 
 class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
@@ -156,9 +157,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         return cls._from_arrays(X, given, parameters)
 
     def _is_poisson(self) -> bool:
-        return bool(
-            check_choice("family", self.family, ("gaussian", "poisson")) == "poisson"
-        )
+        return bool(check_choice("family", self.family, ("gaussian", "poisson")) == "poisson")
 
     def _learn_targets(self, columns: list[Any], has_output_axis: bool) -> list[Array]:
         self._has_output_axis = has_output_axis
@@ -170,9 +169,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
     def _identity(self) -> list[Any]:
         return super()._identity() + self._emission_kind
 
-    def _learn_history(
-        self, column: Any, targets: Array, output: int, order: Order
-    ) -> Any:
+    def _learn_history(self, column: Any, targets: Array, output: int, order: Order) -> Any:
         return learn_outcome_map(column, targets, order)
 
     def _same_history(self, output: int) -> dict[str, Any]:
@@ -182,9 +179,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         return targets.outcomes(column, self._emission_kind[0] == "poisson")
 
     def _decode_targets(self, targets: Array) -> Array:
-        return (
-            targets.astype(np.int64) if self._emission_kind[0] == "poisson" else targets
-        )
+        return targets.astype(np.int64) if self._emission_kind[0] == "poisson" else targets
 
     def _families(self, means: Array, deviations: Array) -> list[Family]:
         family, kind = self._emission_kind
@@ -202,9 +197,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         return (
             (
                 coef,
-                covariance_type(kind).from_public(
-                    self.emission_covariance_, self.n_outputs_
-                ),
+                covariance_type(kind).from_public(self.emission_covariance_, self.n_outputs_),
             ),
         )
 
@@ -221,9 +214,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
 
     def _given_emissions(self, given: dict[str, Any]) -> tuple[Arrays, ...]:
         shown = given[
-            "emission_coef"
-            if given["emission_intercept"] is None
-            else "emission_intercept"
+            "emission_coef" if given["emission_intercept"] is None else "emission_intercept"
         ]
         self.n_outputs_ = (*np.shape(shown), 1, 1)[1]
         self._has_output_axis = self.n_outputs_ > 1
@@ -234,15 +225,11 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
             given["emission_covariance"],
         )
         if self._is_poisson() != (covariances is None):
-            raise ValueError(
-                "Give emission_covariance if, and only if, family is 'gaussian'."
-            )
+            raise ValueError("Give emission_covariance if, and only if, family is 'gaussian'.")
         if self._is_poisson():
             return ((coef,),)
         kind = covariance_type(self.covariance_type)
-        return (
-            (coef, check_covariances("emission_covariance", covariances, kind, *shape)),
-        )
+        return ((coef, check_covariances("emission_covariance", covariances, kind, *shape)),)
 
     def predict(self, X: Any, y: Any = None) -> Array:
         """Return each row's expected outcome, given only the outcomes before it.
@@ -261,9 +248,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         """
         return self._shaped(self._rows(X, y, "mean"))
 
-    def predict_interval(
-        self, X: Any, y: Any = None, *, coverage: float = 0.95
-    ) -> Array:
+    def predict_interval(self, X: Any, y: Any = None, *, coverage: float = 0.95) -> Array:
         """Return central intervals for each row's outcome, given those before it.
 
         They are quantiles of the mixture over states, and take the parameters as
@@ -288,14 +273,10 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
             )
         table = self._table(X)
         sequences, fitted = self._sequences(table, y), self._fitted()
-        shares = to_numpy(
-            hold_sequences(sequences, self.device).rows(*fitted, "predicted")
-        )
+        shares = to_numpy(hold_sequences(sequences, self.device).rows(*fitted, "predicted"))
         levels = (1 - coverage) / 2, (1 + coverage) / 2
         on_host = sequences._replace(X=to_numpy(sequences.X))
-        limits = predictive_quantiles(
-            *fitted, self._emissions()[0], on_host, shares, levels
-        )
+        limits = predictive_quantiles(*fitted, self._emissions()[0], on_host, shares, levels)
         outputs = (self.n_outputs_,) if self._has_output_axis else ()
         return like_input(limits.reshape(*table.leading, *outputs, 2), X)
 
@@ -314,6 +295,19 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         """
         return self._shaped(self._tables(X, "emission"))
 
+    def stream(self) -> RegressorStream:
+        """Return a filter that follows one sequence live, in constant memory.
+
+        Returns
+        -------
+        stream : RegressorStream
+            Call its `predict(x)` for the next row, and then `update(x, y)`.
+        """
+        return RegressorStream(self._snapshot())
+
+    def _target_names(self, outputs: list[Any]) -> list[list[Any]]:
+        return [outputs]
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the R^2 of `predict(X)` where y is known, averaged over outputs.
 
@@ -329,14 +323,10 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         score : float
         """
         means = to_numpy(self._rows(X, None, "mean"))
-        columns, _ = targets.target_columns(
-            y, means.shape[:-1], n_outputs=self.n_outputs_
-        )
+        columns, _ = targets.target_columns(y, means.shape[:-1], n_outputs=self.n_outputs_)
         weights = check_weights(sample_weight, means.shape[:-1])
         scores = []
-        for column, mean in zip(
-            columns, means.reshape(-1, len(columns)).T, strict=True
-        ):
+        for column, mean in zip(columns, means.reshape(-1, len(columns)).T, strict=True):
             truth = targets.outcomes(column, is_count=False)
             known = truth == truth
             own = None if weights is None else weights[known]

@@ -4,7 +4,7 @@ Tables keep their rows on the last axis, (groups, classes, rows), so that arithm
 runs along long axes. A table with no inputs has one row, whatever the data's length.
 """
 
-import uuid
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
@@ -13,9 +13,7 @@ import numpy as np
 
 from skhmmgmm._core.types import Array
 
-RowOutput = Literal[
-    "predicted", "filtered", "smoothed", "log_likelihood", "path", "mean"
-]
+RowOutput = Literal["predicted", "filtered", "smoothed", "log_likelihood", "path", "mean"]
 TableOutput = Literal["start", "transition", "emission"]
 
 
@@ -90,7 +88,7 @@ class Structure:
     transition: Inputs
     emission: Inputs
     emissions: tuple[Emission, ...]
-    token: uuid.UUID = field(default_factory=uuid.uuid4)
+    token: bytes = field(default_factory=lambda: os.urandom(16))
 
 
 class Parameters(NamedTuple):
@@ -178,9 +176,7 @@ class HMMData(Protocol):
     def statistics(self, structure: Structure, parameters: Parameters) -> HMMStatistics:
         """Make one forward-backward pass."""
 
-    def rows(
-        self, structure: Structure, parameters: Parameters, output: RowOutput
-    ) -> Array:
+    def rows(self, structure: Structure, parameters: Parameters, output: RowOutput) -> Array:
         """Return one result per row of X, in X's order.
 
         State probabilities are (n, K); "log_likelihood" and "path" (n,). "mean" is the

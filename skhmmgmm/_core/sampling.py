@@ -49,9 +49,7 @@ def draw_stretches(
     longest = max(2, size // 16)
     cuts = np.arange(longest, n_rows, longest)
     after = np.searchsorted(offsets, cuts)
-    cuts = cuts[
-        (offsets[after] - offsets[after - 1] > longest) & (offsets[after] > cuts)
-    ]
+    cuts = cuts[(offsets[after] - offsets[after - 1] > longest) & (offsets[after] > cuts)]
     borders = np.insert(offsets, np.searchsorted(offsets, cuts), cuts)
     count = -(-(len(borders) - 1) * size // n_rows)
     chosen = np.sort(random.choice(len(borders) - 1, count, replace=False))

@@ -146,9 +146,7 @@ def row_shape(structure: Structure, output: RowOutput) -> tuple[int, ...]:
     return table_shape(structure, "emission" if output == "mean" else "start")[1:]
 
 
-def column_moments(
-    values: Array, pairwise: bool, xp: Any
-) -> tuple[Array, Array, Array]:
+def column_moments(values: Array, pairwise: bool, xp: Any) -> tuple[Array, Array, Array]:
     """Return `HMMData.moments` of standardised columns (D, n)."""
     present = values == values
     values = xp.where(present, values, 0.0)

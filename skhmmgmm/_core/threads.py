@@ -75,9 +75,7 @@ def _pool() -> tuple[ThreadPoolExecutor, int]:
         return _state.pools[n_threads], n_threads
 
 
-def ordered_map(
-    function: Callable[[Task], Result], tasks: Sequence[Task]
-) -> Iterator[Result]:
+def ordered_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
     """Run tasks on the pool and yield their results in order.
 
     Only a few results wait at any time, and the caller stays free to take Ctrl-C.

@@ -77,8 +77,7 @@ def check_shape(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     array = np.array(to_numpy(value), np.float64, order="C")
     if array.shape != shape:
         raise ValueError(
-            f"The parameter '{name}' should have the shape of {shape}, but got "
-            f"{array.shape}."
+            f"The parameter '{name}' should have the shape of {shape}, but got {array.shape}."
         )
     if np.isnan(array).any() or np.isposinf(array).any():
         raise ValueError(f"{name} contains NaN or infinity. Pass finite numbers.")
@@ -103,9 +102,7 @@ def check_weights(sample_weight: Any, shape: tuple[int, ...]) -> Array | None:
             "finite and >= 0; use 0 to leave a row out."
         )
     if not weights.any():
-        raise ValueError(
-            "Every sample weight is zero. Give some rows a positive weight."
-        )
+        raise ValueError("Every sample weight is zero. Give some rows a positive weight.")
     return weights.ravel()
 
 
@@ -131,6 +128,4 @@ def generator(random_state: Any) -> np.random.Generator:
     """Turn scikit-learn's `random_state`, or a Generator, into a Generator."""
     if isinstance(random_state, Integral | np.random.Generator):
         return np.random.default_rng(cast(Any, random_state))
-    return np.random.default_rng(
-        check_random_state(random_state).randint(2**31, size=4)
-    )
+    return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))

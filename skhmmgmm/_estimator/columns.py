@@ -70,11 +70,7 @@ def factorize(column: Any) -> Factors:
         numbers = {item: code for code, item in enumerate(dict.fromkeys(items))}
         codes = np.fromiter(map(numbers.__getitem__, items), np.intp, len(items))
         return _sorted(codes, _objects(list(numbers)))
-    if (
-        column.dtype.kind == "i"
-        and column.size
-        and 0 <= column.min() <= column.max() < 2**16
-    ):
+    if column.dtype.kind == "i" and column.size and 0 <= column.min() <= column.max() < 2**16:
         occurs = np.bincount(column) > 0
         codes = column if occurs.all() else (occurs.cumsum() - 1).take(column)
         return Factors(codes, np.flatnonzero(occurs).astype(column.dtype))
@@ -173,9 +169,7 @@ def as_times(column: Any) -> Times | None:
 def _typed_times(column: Array) -> Array:
     first = column[0]
     if isinstance(first, datetime.datetime) and first.tzinfo is not None:
-        column = _objects(
-            [t.astimezone(datetime.UTC).replace(tzinfo=None) for t in column]
-        )
+        column = _objects([t.astimezone(datetime.UTC).replace(tzinfo=None) for t in column])
     if isinstance(first, datetime.date | np.datetime64):
         return column.astype("M8[us]")
     if isinstance(first, datetime.timedelta | np.timedelta64):

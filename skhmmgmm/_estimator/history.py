@@ -29,9 +29,7 @@ def successive_rows(order: Order) -> tuple[Array, Array]:
     return order.order[earlier], order.order[earlier + 1]
 
 
-def learn_label_map(
-    column: Any, codes: Array, classes: Array, order: Order
-) -> dict[str, Any]:
+def learn_label_map(column: Any, codes: Array, classes: Array, order: Order) -> dict[str, Any]:
     """Check that a column maps one-to-one onto the shifted codes; return that map."""
     earlier, later = successive_rows(order)
     given, values = factorize(column)
@@ -41,9 +39,7 @@ def learn_label_map(
     mapped[given[both]] = wanted[both]
     learned = mapped == mapped
     is_one_to_one = len(np.unique(mapped[learned])) == learned.sum()
-    if not (
-        both.any() and is_one_to_one and (mapped[given[both]] == wanted[both]).all()
-    ):
+    if not (both.any() and is_one_to_one and (mapped[given[both]] == wanted[both]).all()):
         raise ValueError(_NOT_SHIFTED)
     # A value that only ever follows a missing label stands for "missing".
     mapping = {values[v]: mapped[v] for v in np.unique(given[given >= 0])}
@@ -64,9 +60,7 @@ def learn_outcome_map(column: Any, outcomes: Array, order: Order) -> dict[str, A
     slope = wanted.std() / given.std() if given.std() else 1.0
     for scale, shift in (1.0, 0.0), (slope, wanted.mean() - slope * given.mean()):
         error = np.abs(given * scale + shift - wanted).max()
-        if error <= 1e-5 * wanted.std() + min(
-            1e-7 * np.abs(wanted).max(), 1e-2 * wanted.std()
-        ):
+        if error <= 1e-5 * wanted.std() + min(1e-7 * np.abs(wanted).max(), 1e-2 * wanted.std()):
             return {"scale": float(scale), "shift": float(shift)}
     raise ValueError(_NOT_SHIFTED)
 
@@ -76,9 +70,7 @@ def past_targets(column: Any, mapping: dict[str, Any], order: Order) -> Array:
     earlier, later = successive_rows(order)
     targets = np.full(order.offsets[-1], np.nan)
     if "scale" in mapping:
-        targets[earlier] = (
-            as_numbers(column)[later] * mapping["scale"] + mapping["shift"]
-        )
+        targets[earlier] = as_numbers(column)[later] * mapping["scale"] + mapping["shift"]
         return targets
     codes, values = factorize(column)
     # A sequence's first value is ignored, whatever it is.

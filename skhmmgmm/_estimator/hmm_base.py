@@ -1,4 +1,4 @@
-"""Giving an HMM estimator its parameters: by fitting, or as they are."""
+"""Fitting an HMM estimator, and the uncertainty of the fit."""
 
 import warnings
 from abc import abstractmethod
@@ -9,41 +9,43 @@ from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin
 
 from skhmmgmm._core.hmm import HMMData, Sequences
+from skhmmgmm._core.threads import single_threaded_blas
 from skhmmgmm._core.types import Array, to_numpy
 from skhmmgmm._estimator import checks
+from skhmmgmm._estimator.coef_table import tabulate
 from skhmmgmm._estimator.devices import hold_sequences
-from skhmmgmm._estimator.hmm_methods import HMMMethods, require_y
+from skhmmgmm._estimator.hmm_methods import require_y
+from skhmmgmm._estimator.hmm_parameters import HMMParameters
 from skhmmgmm._estimator.layout import DECLARE_ORDER, learn_layout, order_rows
 from skhmmgmm._estimator.ordering import Order
 from skhmmgmm._estimator.progress import run_fit
 from skhmmgmm._estimator.table import Table
-from skhmmgmm._estimator.targets import known_state_codes, stack_columns, target_columns
+from skhmmgmm._estimator.targets import (
+    output_names,
+    stack_columns,
+    target_columns,
+    with_known_states,
+)
 from skhmmgmm._fitting.ascent import Ascent
 from skhmmgmm._fitting.driver import Limits
 from skhmmgmm._fitting.hmm import HMMSearch
-from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.hmm import (
-    Coefficients,
     HMMModel,
     HMMPoint,
-    count_parameters,
-    forbid,
 )
-from skhmmgmm._model.paths import first_forbidden
-from skhmmgmm._model.regression import Scaling, join
+from skhmmgmm._model.information import contrasts
+from skhmmgmm._model.regression import Scaling
 from skhmmgmm.exceptions import DegenerateWarning, NoTransitionsWarning
 
 
-class BaseHMM(HMMMethods, CallbackSupportMixin, BaseEstimator):
+class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
     """What `ConditionalHMMClassifier` and `ConditionalHMMRegressor` share."""
 
     # y is a method's own history, so a Pipeline passes it on with no request.
     __metadata_request__predict = {"y": True}  # noqa: RUF012
     __metadata_request__predict_proba = {"y": True}  # noqa: RUF012
 
-    n_components: int
     alpha: float
-    transition_mask: Any
     n_init: int | str
     max_iter: int
     tol: float
@@ -55,14 +57,12 @@ class BaseHMM(HMMMethods, CallbackSupportMixin, BaseEstimator):
         """Learn what y's columns are, and return them as target columns."""
 
     @abstractmethod
-    def _learn_history(
-        self, column: Any, targets: Array, output: int, order: Order
-    ) -> Any:
+    def _learn_history(self, column: Any, targets: Array, output: int, order: Order) -> Any:
         """Return how one column of `previous_label_col` maps to an output."""
 
     @abstractmethod
-    def _emission_attributes(self, emissions: tuple[Arrays, ...]) -> dict[str, Any]:
-        """Undo `_emissions`."""
+    def _target_names(self, outputs: list[Any]) -> list[list[Any]]:
+        """Name each family's regressions, given the names of y's columns."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -137,22 +137,6 @@ class BaseHMM(HMMMethods, CallbackSupportMixin, BaseEstimator):
             *(layout["features"][p].tolist() for p in layout["parts"]),
         ]
 
-    def _mask(self) -> Array:
-        n_states = checks.check_integer(
-            "n_components", self.n_components, 1, checks.MOST_STATES
-        )
-        if self.transition_mask is None:
-            return np.ones((n_states, n_states), bool)
-        mask = checks.check_shape(
-            "transition_mask", self.transition_mask, (n_states,) * 2
-        )
-        if not (np.isin(mask, (0, 1)).all() and mask.any(axis=1).all()):
-            raise ValueError(
-                "transition_mask must hold True and False, and allow a move out of every "
-                "state. For a state that is never left, allow the move to itself."
-            )
-        return mask.astype(bool)
-
     def _learn_columns(self, table: Table, reset: bool = True) -> Order:
         table.check_columns(self, reset)
         self._layout = layout = learn_layout(self, table)
@@ -185,27 +169,17 @@ class BaseHMM(HMMMethods, CallbackSupportMixin, BaseEstimator):
             self._learn_history(table.column(position), targets[output], output, order)
             for output, position in enumerate(previous)
         ]
-        if known_states is not None:
-            targets.append(known_state_codes(known_states, table.leading, len(mask)))
-            if (row := first_forbidden(targets[-1], *order[:2], mask)) is not None:
-                raise ValueError(
-                    f"known_states gives row {row} the state {targets[-1][row]:.0f}, which "
-                    "transition_mask forbids after the known states before it. Correct "
-                    "one of them."
-                )
         sequences = Sequences(matrix, features, stack_columns(targets), *order[:2])
-        return hold_sequences(sequences, self.device)
+        return hold_sequences(
+            with_known_states(sequences, known_states, table.leading, mask), self.device
+        )
 
-    def _model(
-        self, data: HMMData, alpha: float, mask: Array, has_known: bool
-    ) -> HMMModel:
+    def _model(self, data: HMMData, alpha: float, mask: Array, has_known: bool) -> HMMModel:
         """Check the model's size, and scale its coordinates to the data."""
         parts, n_features = self._layout["parts"], len(self._layout["features"])
         neutral = np.ones(self.n_outputs_)
         checks.check_size(
-            self._count(
-                self._families(neutral, neutral), [1 + len(p) for p in parts], mask
-            ),
+            self._count(self._families(neutral, neutral), [1 + len(p) for p in parts], mask),
             "Use fewer states, features or classes, or transition_features=None.",
         )
         scaling = Scaling(data, n_features)
@@ -218,19 +192,6 @@ class BaseHMM(HMMMethods, CallbackSupportMixin, BaseEstimator):
         families = self._families(scaling.means[outputs], scaling.deviations[outputs])
         bases = [scaling.basis(part, alpha) for part in parts]
         return HMMModel(bases, families, mask, self.n_outputs_ if has_known else None)
-
-    def _count(self, families: list[Family], sizes: list[int], mask: Array) -> int:
-        if self._layout["form"] == "bare":
-            mask = np.eye(len(mask), dtype=bool)
-        return count_parameters(families, sizes, mask)
-
-    def _parameter_attributes(self, user: Coefficients) -> dict[str, Any]:
-        return self._emission_attributes(user.emissions) | {
-            "start_intercept_": user.start[0, :, 0].copy(),
-            "start_coef_": user.start[0, :, 1:].copy(),
-            "transition_intercept_": user.transition[..., 0].copy(),
-            "transition_coef_": user.transition[..., 1:].copy(),
-        }
 
     def _fitted_attributes(
         self, run: Ascent[HMMPoint], converged: bool, is_free: bool
@@ -264,77 +225,52 @@ class BaseHMM(HMMMethods, CallbackSupportMixin, BaseEstimator):
                 stacklevel=2,
             )
 
-    def _adopt(self, X: Any, given: dict[str, Any]) -> Self:
-        """Take the start and transition arrays of `from_parameters`."""
-        mask = self._mask()
-        table = Table(X, stacks=True)
-        table.check_columns(self, reset=True)
-        self._layout = layout = learn_layout(self, table, "any")
-        start = self._given(given, "start", (len(mask),), 0)
-        transition = forbid(self._given(given, "transition", mask.shape, 1), mask)
-        emissions = self._given_emissions(given)
-        for name, coef in ("start", start), ("transition", transition):
-            require_possible(f"{name}_intercept", coef)
-        vars(self).update(
-            self._parameter_attributes(Coefficients(start[None], transition, emissions))
+    def coef_table(self, X: Any, y: Any, *, known_states: Any = None) -> dict[str, Array]:
+        """Return the coefficients with standard errors, ready for a DataFrame.
+
+        Each row is a contrast in the units of X and y: a first state against state 0, a
+        move against staying (if that is forbidden, against the first allowed move), a
+        label against the first class. Errors come from the observed information of the
+        marginal likelihood, without the prior, and cost two passes per parameter.
+
+        Parameters
+        ----------
+        X, y, known_states : as in `fit`
+            The training data.
+
+        Returns
+        -------
+        table : dict of ndarrays of shape (n_contrasts,)
+            `part` ("start", "transition" or "emission"); `state`; `target` (the state
+            entered, the label or the output); `feature` (or "intercept"); `estimate`,
+            `std_error`, `z`, `p_value`, and the 95% interval `lower`, `upper`. All but
+            the estimate are NaN where the data do not identify the coefficient.
+        """
+        require_y(self, y)
+        table, user = self._table(X), self._coefficients()
+        mask = self.transition_intercept_ > -np.inf
+        sequences = with_known_states(
+            self._sequences(table, y), known_states, table.leading, mask
         )
-        self._history_maps = [
-            self._same_history(j) for j in range(len(layout["previous"]))
+        data = hold_sequences(sequences, self.device)
+        if data.dtype != np.float64:  # differences of gradients need the precision
+            doubled = sequences._replace(X=to_numpy(sequences.X).astype(np.float64))
+            data = hold_sequences(doubled, self.device)
+        with single_threaded_blas(), np.errstate(all="ignore"):
+            model = self._model(data, self.alpha, mask, known_states is not None)
+            point: Any = model.at(model.from_user(user), data)
+            parts = [*user[:2], *(arrays[0] for arrays in user.emissions)]
+            found = contrasts(point, parts, has_transitions=self._layout["form"] != "bare")
+            return tabulate(
+                found,
+                self._feature_names(),
+                self._target_names(output_names(y, self.n_outputs_)),
+            )
+
+    def _feature_names(self) -> list[list[str]]:
+        """Name the features of the start, the transitions and the emissions."""
+        numbered = [f"x{j}" for j in range(self.n_features_in_)]
+        names = np.array(getattr(self, "feature_names_in_", numbered), object)
+        return [
+            names[self._layout["features"][part]].tolist() for part in self._layout["parts"]
         ]
-        families: Any = self._fitted().structure.emissions
-        sizes = [1 + len(part) for part in layout["parts"]]
-        self._n_parameters = self._count(families, sizes, transition[..., 0] > -np.inf)
-        return self
-
-    @abstractmethod
-    def _given_emissions(self, given: dict[str, Any]) -> tuple[Arrays, ...]:
-        """Check the emission arrays of `from_parameters`, and learn what y is."""
-
-    @abstractmethod
-    def _same_history(self, output: int) -> dict[str, Any]:
-        """Return the map of a `previous_label_col` that holds y's own values."""
-
-    def _given(
-        self, given: dict[str, Any], name: str, shape: tuple[int, ...], part: int
-    ) -> Array:
-        """Join a given intercept and coefficients; either is 0 if left out."""
-        shapes = shape, (*shape, len(self._layout["parts"][part]))
-        intercept, coef = (
-            np.zeros(own)
-            if given[key] is None
-            else checks.check_shape(key, given[key], own)
-            for key, own in zip(
-                (f"{name}_intercept", f"{name}_coef"), shapes, strict=True
-            )
-        )
-        if not np.isfinite(coef).all():
-            raise ValueError(
-                f"{name}_coef must be finite; only intercepts may be -inf."
-            )
-        return join(intercept, coef)
-
-    @classmethod
-    def _from_arrays(
-        cls, X: Any, given: dict[str, Any], parameters: dict[str, Any]
-    ) -> Self:
-        for name in (
-            "start_intercept",
-            "start_coef",
-            "transition_intercept",
-            "transition_coef",
-        ):
-            if np.ndim(array := to_numpy(given[name])):
-                parameters.setdefault("n_components", len(array))
-        first = given["emission_intercept"]
-        if not isinstance(first, list) and np.ndim(to_numpy(first)):
-            parameters.setdefault("n_components", len(first))
-        return cls(**parameters)._adopt(X, given)
-
-
-def require_possible(name: str, coef: Array) -> None:
-    """Check that each softmax has a class whose intercept is not -inf."""
-    if np.isneginf(coef[..., 0]).all(axis=-1).any():
-        raise ValueError(
-            f"{name} is -inf for every choice of some row, whose probabilities then "
-            "cannot sum to 1. Make one of them finite."
-        )

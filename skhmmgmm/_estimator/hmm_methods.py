@@ -1,6 +1,7 @@
 """What both HMM estimators can tell about sequences, once they have parameters."""
 
 from abc import ABC, abstractmethod
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,6 +102,12 @@ class HMMMethods(ABC):
                 f"fitted on a bare table of independent rows. {DECLARE_ORDER}"
             )
 
+    def _snapshot(self) -> Any:
+        """Return a copy for a stream to keep."""
+        check_is_fitted(self)
+        self._require_transitions()
+        return deepcopy(self).set_callbacks()  # type: ignore[attr-defined]
+
     def _targets(self, y: Any, table: Table) -> Array:
         columns, _ = target_columns(y, table.leading, n_outputs=self.n_outputs_)
         return stack_columns([self._encode(c, j) for j, c in enumerate(columns)])
@@ -111,9 +118,7 @@ class HMMMethods(ABC):
         matrix, columns, _ = table.numbers(layout["features"], allow_gaps=False)
         targets = _no_targets(table.n_rows, self.n_outputs_)
         if not ordered:
-            return Sequences(
-                matrix, columns, targets, None, np.array([0, table.n_rows])
-            )
+            return Sequences(matrix, columns, targets, None, np.array([0, table.n_rows]))
         order, _ = order_rows(table, layout, self.gaps)
         if len(order.offsets) <= table.n_rows:
             self._require_transitions()
@@ -121,18 +126,12 @@ class HMMMethods(ABC):
             targets = self._targets(y, table)
         elif layout["previous"]:
             maps = zip(layout["previous"], self._history_maps, strict=True)
-            targets = stack_columns(
-                [past_targets(table.column(j), m, order) for j, m in maps]
-            )
+            targets = stack_columns([past_targets(table.column(j), m, order) for j, m in maps])
         return Sequences(matrix, columns, targets, order.order, order.offsets)
 
-    def _read(
-        self, X: Any, y: Any, ordered: bool = True
-    ) -> tuple[HMMData, tuple[int, ...]]:
+    def _read(self, X: Any, y: Any, ordered: bool = True) -> tuple[HMMData, tuple[int, ...]]:
         table = self._table(X)
-        return hold_sequences(
-            self._sequences(table, y, ordered), self.device
-        ), table.leading
+        return hold_sequences(self._sequences(table, y, ordered), self.device), table.leading
 
     def _rows(self, X: Any, y: Any, output: RowOutput) -> Array:
         data, leading = self._read(X, y)
@@ -159,9 +158,7 @@ class HMMMethods(ABC):
         log_likelihood : float, or array of shape (n_rows,) or (n_sequences, n_steps)
             A row is 0 where y is missing, and -inf where y is impossible.
         """
-        return (
-            self._rows(X, y, "log_likelihood") if per_row else self._evidence(X, y)[0]
-        )
+        return self._rows(X, y, "log_likelihood") if per_row else self._evidence(X, y)[0]
 
     def _evidence(self, X: Any, y: Any) -> tuple[float, int]:
         """Return the total log-likelihood, and the number of rows with a target."""
@@ -251,12 +248,8 @@ class HMMMethods(ABC):
             _no_targets(table.n_rows, self.n_outputs_).reshape(*table.leading, -1),
         )
         sequences = sequences._replace(X=to_numpy(sequences.X))
-        random = checks.generator(
-            self.random_state if random_state is None else random_state
-        )
-        targets, states = simulate(
-            *self._fitted(), self._emissions(), sequences, random
-        )
+        random = checks.generator(self.random_state if random_state is None else random_state)
+        targets, states = simulate(*self._fitted(), self._emissions(), sequences, random)
         y = self._shaped(self._decode_targets(targets).reshape(*table.leading, -1))
         return like_input(y, X), like_input(states.reshape(table.leading), X)
 

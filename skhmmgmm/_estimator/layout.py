@@ -109,9 +109,7 @@ def order_rows(table: Table, layout: Layout, gaps: str) -> tuple[Order, str | No
             "Convert it, with pd.to_datetime for example."
         ) from None
     if times is None:
-        raise ValueError(
-            f"time_col {name} has missing values. Give every row its time."
-        )
+        raise ValueError(f"time_col {name} has missing values. Give every row its time.")
     if layout["time_kind"] not in (None, times.kind):
         raise ValueError(
             f"time_col {name} holds {times.kind} values, but held {layout['time_kind']} "
@@ -123,6 +121,4 @@ def order_rows(table: Table, layout: Layout, gaps: str) -> tuple[Order, str | No
         sequence = f"sequence {key}" if ids else "the sequence"
         return f"In {sequence}, time {getattr(column, 'iloc', column)[row]}"
 
-    return arrange(
-        sequence_keys(ids), times, layout["step"], gaps, describe
-    ), times.kind
+    return arrange(sequence_keys(ids), times, layout["step"], gaps, describe), times.kind

@@ -32,9 +32,7 @@ def read_rows(
         None,
         np.float32,
     )
-    return hold_rows(
-        matrix, weights, has_gaps, np.float32 if is_single else np.float64, device
-    )
+    return hold_rows(matrix, weights, has_gaps, np.float32 if is_single else np.float64, device)
 
 
 def check_trainable(estimator: Any, data: MixtureData, n_components: int) -> None:
@@ -56,9 +54,7 @@ def check_trainable(estimator: Any, data: MixtureData, n_components: int) -> Non
 
 def covariance_type(name: Any) -> CovarianceType:
     """Look up a `covariance_type` parameter."""
-    return COVARIANCE_TYPES[
-        checks.check_choice("covariance_type", name, COVARIANCE_TYPES)
-    ]
+    return COVARIANCE_TYPES[checks.check_choice("covariance_type", name, COVARIANCE_TYPES)]
 
 
 def read_settings(estimator: Any, d: int) -> MixtureSettings:
@@ -105,25 +101,17 @@ def _initial_weights(given: Any, count: int) -> Array | None:
     return weights
 
 
-def _initial_covariances(
-    given: Any, kind: CovarianceType, count: int, d: int
-) -> Array | None:
+def _initial_covariances(given: Any, kind: CovarianceType, count: int, d: int) -> Array | None:
     if given is None:
         return None
     precisions = check_covariances("precisions_init", given, kind, count, d)
     return kind.precisions(kind.factor(precisions, None).factors)  # type: ignore[union-attr]
 
 
-def check_covariances(
-    name: str, given: Any, kind: CovarianceType, count: int, d: int
-) -> Array:
+def check_covariances(name: str, given: Any, kind: CovarianceType, count: int, d: int) -> Array:
     """Return a parameter that holds covariances or precisions, in the inner shape."""
-    array = kind.from_public(
-        checks.check_shape(name, given, kind.public_shape(count, d)), d
-    )
-    is_symmetric = (
-        array.ndim == 2 or np.abs(array - array.mT).max() <= 1e-5 * array.max()
-    )
+    array = kind.from_public(checks.check_shape(name, given, kind.public_shape(count, d)), d)
+    is_symmetric = array.ndim == 2 or np.abs(array - array.mT).max() <= 1e-5 * array.max()
     if not is_symmetric or kind.factor(array, None) is None:
         raise ValueError(
             f"{name} must be symmetric and positive-definite (positive, for 'diag' and "

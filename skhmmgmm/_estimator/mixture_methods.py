@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skhmmgmm._core.mixture import Gaussians, MixtureData, RowOutput
@@ -29,17 +30,22 @@ def fitted_gaussians(mixture: Any) -> Gaussians:
     )
 
 
-class MixtureMethods:
+class MixtureMethods(DensityMixin, BaseEstimator):
     """The prediction methods. `_mixture` is the fitted `GaussianMixtureEM`."""
 
     device: str
     random_state: Any
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
     def _mixture(self) -> Any:
         return self
 
     def _read(self, X: Any, sample_weight: Any = None) -> tuple[MixtureData, Gaussians]:
-        if not self.__sklearn_is_fitted__():  # type: ignore[attr-defined]
+        if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         mixture = self._mixture()
         data = read_rows(self, X, sample_weight, self.device, mixture.means_.dtype)
@@ -48,6 +54,21 @@ class MixtureMethods:
     def _rows(self, X: Any, output: RowOutput) -> Array:
         data, gaussians = self._read(X)
         return like_input(data.rows(gaussians, output), X)
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return each row's likeliest component.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), default=None
+
+        Returns
+        -------
+        labels : array of shape (n_samples,)
+        """
+        return self.fit(X, y, sample_weight).predict(X)
 
     def predict(self, X: Any) -> Array:
         """Return each row's likeliest component.
@@ -113,9 +134,7 @@ class MixtureMethods:
 
     def _n_parameters(self) -> int:
         mixture = self._mixture()
-        return n_parameters(
-            covariance_type(mixture.covariance_type), *mixture.means_.shape
-        )
+        return n_parameters(covariance_type(mixture.covariance_type), *mixture.means_.shape)
 
     def aic(self, X: Any, sample_weight: Any = None) -> float:
         """Return Akaike's information criterion; lower is better.
@@ -148,9 +167,7 @@ class MixtureMethods:
         total, n_rows = self._log_likelihood(X, sample_weight)
         return -2 * total + self._n_parameters() * float(np.log(n_rows))
 
-    def sample(
-        self, n_samples: int = 1, *, random_state: Any = None
-    ) -> tuple[Array, Array]:
+    def sample(self, n_samples: int = 1, *, random_state: Any = None) -> tuple[Array, Array]:
         """Draw rows from the mixture, in random order.
 
         Parameters
@@ -167,9 +184,7 @@ class MixtureMethods:
         """
         check_is_fitted(self)
         count = checks.check_integer("n_samples", n_samples, 1)
-        random = checks.generator(
-            self.random_state if random_state is None else random_state
-        )
+        random = checks.generator(self.random_state if random_state is None else random_state)
         mixture = self._mixture()
         cumulative = np.cumsum(mixture.weights_, dtype=np.float64)
         labels = cumulative.searchsorted(random.random(count) * cumulative[-1], "right")

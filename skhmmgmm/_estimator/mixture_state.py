@@ -34,9 +34,7 @@ def fitted_attributes(
 ) -> dict[str, Any]:
     """Return all that a fit sets; if `sort`, the heaviest component comes first."""
     point, model = run.point, run.point.model
-    mixture, history = (
-        (point.following, run.history) if max_iter else (point.mixture, [])
-    )
+    mixture, history = (point.following, run.history) if max_iter else (point.mixture, [])
     if sort:
         order = np.lexsort((mixture.means[:, 0], -mixture.weights.round(5)))
         mixture = model.reordered(mixture, order)
@@ -56,9 +54,7 @@ def fitted_attributes(
     }
 
 
-def stored_parameters(
-    estimator: Any, settings: MixtureSettings
-) -> tuple[Array, Array, Array]:
+def stored_parameters(estimator: Any, settings: MixtureSettings) -> tuple[Array, Array, Array]:
     """Return fitted weights, means and covariances, if they suit the settings."""
     count, d = settings.n_components, estimator.means_.shape[1]
     shape = settings.kind.public_shape(count, d)
@@ -71,9 +67,7 @@ def stored_parameters(
     return weights, means, fitted_matrices(estimator, "covariances_")
 
 
-def stored_model(
-    estimator: Any, settings: MixtureSettings
-) -> tuple[MixtureModel, Mixture]:
+def stored_model(estimator: Any, settings: MixtureSettings) -> tuple[MixtureModel, Mixture]:
     """Return the model and parameters from which a stream goes on."""
     weights, means, covariances = stored_parameters(estimator, settings)
     floor = None
@@ -84,8 +78,6 @@ def stored_model(
                 "be continued. Restore it, or call fit."
             )
         floor = Floor(*estimator._stream["floor"])
-    model = MixtureModel(
-        settings.kind, floor, settings.ridge or 0.0, estimator.means_.dtype
-    )
+    model = MixtureModel(settings.kind, floor, settings.ridge or 0.0, estimator.means_.dtype)
     factors = fitted_gaussians(estimator).factors
     return model, Mixture(weights, means, covariances, factors, estimator.degenerate_)

@@ -94,9 +94,7 @@ def arrange(
     ticks, order = times.ticks, None
     offsets, shortest, longest = _runs(keys, ticks)
     if shortest != shortest:
-        raise ValueError(
-            "time_col has NaN or infinite values. Give every row its time."
-        )
+        raise ValueError("time_col has NaN or infinite values. Give every row its time.")
     ranks = np.zeros(1, int) if keys is None else _ranks(keys[offsets[:-1]])
     if shortest <= 0 or ranks.max() + 1 < len(ranks):
         codes = np.repeat(ranks, np.diff(offsets))
@@ -124,9 +122,7 @@ def arrange(
     def refuse(is_bad: Array, problem: str, remedy: str) -> ValueError:
         position = int(is_bad.argmax()) + 1
         row = position if order is None else int(order[position])
-        return ValueError(
-            f"{describe(row)} {problem.format(steps()[position - 1])}. {remedy}"
-        )
+        return ValueError(f"{describe(row)} {problem.format(steps()[position - 1])}. {remedy}")
 
     if shortest == 0:
         raise refuse(
@@ -141,9 +137,7 @@ def arrange(
     if gaps == "ignore":
         return Order(order, offsets, step)
     unit = " s" if times.kind == "clock" else ""
-    problem = (
-        f"comes {{:g}}{unit} after the row before, but the time step is {step:g}{unit}"
-    )
+    problem = f"comes {{:g}}{unit} after the row before, but the time step is {step:g}{unit}"
     if longest * times.unit >= 1.5 * step:
         if gaps == "raise":
             raise refuse(

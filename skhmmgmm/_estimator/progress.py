@@ -56,10 +56,15 @@ def run_fit(
     vars(estimator).update(attributes(run, ending == "converged"))
     root.call_on_fit_task_end(estimator=estimator, reconstruction_attributes={}, **data)
     if ending == "ran out" and estimator.max_iter > 0:
-        warnings.warn(
-            f"The fit did not converge in max_iter={estimator.max_iter} iterations. "
-            "Increase max_iter or tol.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+        warn_unconverged(estimator)
     return run
+
+
+def warn_unconverged(estimator: Any) -> None:
+    """Say that a fit used up its iterations."""
+    warnings.warn(
+        f"The fit did not converge in max_iter={estimator.max_iter} iterations. "
+        "Increase max_iter or tol.",
+        ConvergenceWarning,
+        stacklevel=2,
+    )

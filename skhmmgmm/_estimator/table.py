@@ -99,9 +99,7 @@ class Table:
         names = list(self.values.columns) if self.is_frame else []
         positions = [self._position(parameter, key, names) for key in keys]
         if len(set(positions)) < len(positions):
-            raise ValueError(
-                f"{parameter} names a column twice: {columns!r}. Drop one."
-            )
+            raise ValueError(f"{parameter} names a column twice: {columns!r}. Drop one.")
         return positions
 
     def _position(self, parameter: str, key: Any, names: list[Any]) -> int:
@@ -118,9 +116,7 @@ class Table:
                 "X has no column names. Use positions or pass a DataFrame; in a "
                 "Pipeline, call set_output(transform='pandas')."
             )
-        raise ValueError(
-            f"{parameter} names {key!r}, which is no column of X. {remedy}"
-        )
+        raise ValueError(f"{parameter} names {key!r}, which is no column of X. {remedy}")
 
     def column(self, position: int) -> Any:
         """Return a column on the host, in its own type."""
@@ -179,14 +175,20 @@ class Table:
         return matrix.T
 
 
+def copy_columns(source: Any, target: Any) -> None:
+    """Give an estimator the count and names of the columns that another has seen."""
+    vars(target).pop("feature_names_in_", None)
+    for name in "n_features_in_", "feature_names_in_":
+        if hasattr(source, name):
+            setattr(target, name, getattr(source, name))
+
+
 def frame_column(frame: Any, position: int) -> Any:
     """Return a column of a pandas or Polars frame."""
     if is_from("polars", frame, "DataFrame"):
         return frame.to_series(position)
     return (
-        frame[frame.columns[position]]
-        if frame.columns.is_unique
-        else frame.iloc[:, position]
+        frame[frame.columns[position]] if frame.columns.is_unique else frame.iloc[:, position]
     )
 
 
@@ -203,8 +205,7 @@ def _scan(matrix: Array, columns: Array) -> tuple[Array | None, Array | None]:
         if (block.isfinite() if on_device else np.isfinite(block)).all():
             continue
         flags = [
-            to_numpy(bad.any(0))[columns]
-            for bad in (block != block, abs(block) == np.inf)
+            to_numpy(bad.any(0))[columns] for bad in (block != block, abs(block) == np.inf)
         ]
         found = np.array(flags) if found is None else found | flags
     return (None, None) if found is None else (found[0], found[1])

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from skhmmgmm._core.hmm import Sequences
 from skhmmgmm._core.types import Array
 from skhmmgmm._estimator.checks import MOST_CLASSES
 from skhmmgmm._estimator.columns import Factors, as_numbers, factorize, is_from, plain
 from skhmmgmm._estimator.table import frame_column
+from skhmmgmm._model.paths import first_forbidden
 
 
 def target_columns(
@@ -38,6 +40,15 @@ def target_columns(
     if len(shape) == len(leading):
         return [values if len(shape) == 1 else values.reshape(-1)], False
     return list(values.reshape(-1, shape[-1]).T), True
+
+
+def output_names(y: Any, n_outputs: int) -> list[Any]:
+    """Return the names of y's columns, or make some up."""
+    if len(names := list(getattr(y, "columns", ()))) == n_outputs:
+        return names
+    if n_outputs == 1:
+        return [getattr(y, "name", None) or "y"]
+    return [f"y{output}" for output in range(n_outputs)]
 
 
 def learn_classes(column: Any, declared: Any) -> tuple[Array, Array]:
@@ -126,9 +137,7 @@ def outcomes(column: Any, is_count: bool) -> Array:
             f"y must be numeric, but {error}. For labels, use ConditionalHMMClassifier."
         ) from None
     if np.isinf(values).any():
-        raise ValueError(
-            "y contains infinity. Replace it; NaN marks a missing outcome."
-        )
+        raise ValueError("y contains infinity. Replace it; NaN marks a missing outcome.")
     if is_count and ((values < 0) | (np.floor(values) < values)).any():
         raise ValueError(
             "family='poisson' needs counts, but y has negative or fractional values. "
@@ -137,9 +146,7 @@ def outcomes(column: Any, is_count: bool) -> Array:
     return values
 
 
-def known_state_codes(
-    known_states: Any, leading: tuple[int, ...], n_states: int
-) -> Array:
+def _known_state_codes(known_states: Any, leading: tuple[int, ...], n_states: int) -> Array:
     """Return known states, with NaN for -1."""
     (column,), _ = target_columns(known_states, leading, "known_states", 1)
     try:
@@ -153,6 +160,22 @@ def known_state_codes(
             "-1 where the state is unknown. Recode it, or change n_components."
         )
     return states
+
+
+def with_known_states(
+    sequences: Sequences, known_states: Any, leading: tuple[int, ...], mask: Array
+) -> Sequences:
+    """Add known states, unless None, as the last target column."""
+    if known_states is None:
+        return sequences
+    states = _known_state_codes(known_states, leading, len(mask))
+    if (row := first_forbidden(states, sequences.order, sequences.offsets, mask)) is not None:
+        raise ValueError(
+            f"known_states gives row {row} the state {states[row]:.0f}, which "
+            "transition_mask forbids after the known states before it. Correct one of "
+            "them."
+        )
+    return sequences._replace(targets=np.column_stack([sequences.targets, states]))
 
 
 def stack_columns(columns: list[Array]) -> Array:

@@ -33,9 +33,7 @@ class Ascent(Generic[P]):
         The objective per row at the start, and after each step.
     """
 
-    def __init__(
-        self, point: P, accelerate: bool, plain_steps: int = _PLAIN_STEPS
-    ) -> None:
+    def __init__(self, point: P, accelerate: bool, plain_steps: int = _PLAIN_STEPS) -> None:
         self.point = point
         self.history = [point.objective]
         self._plain_steps = plain_steps if accelerate else math.inf

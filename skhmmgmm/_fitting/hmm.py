@@ -58,12 +58,8 @@ class HMMSearch:
         values = gather(self._excerpt, slice(None), emission.inputs.features)
         excerpt = Excerpt(design_of(values, emission.inputs), self._excerpt.targets.T)
         return [
-            family.starter(
-                (emission.expand(coef), *rest), model.n_states, excerpt, self.random
-            )
-            for family, (coef, *rest) in zip(
-                model.families, pooled.emissions, strict=True
-            )
+            family.starter((emission.expand(coef), *rest), model.n_states, excerpt, self.random)
+            for family, (coef, *rest) in zip(model.families, pooled.emissions, strict=True)
         ]
 
     def _transitions(self, number: int) -> Array:
@@ -87,9 +83,7 @@ class HMMSearch:
             boldness = 0.0
         drawn = (starter(self.random, boldness) for starter in self._starters)
         emissions = tuple((emission.reduce(coef), *rest) for coef, *rest in drawn)
-        return Coefficients(
-            self.model.initial.start, self._transitions(number), emissions
-        )
+        return Coefficients(self.model.initial.start, self._transitions(number), emissions)
 
     def _supervised_start(self) -> Coefficients:
         """Fit the emissions to the rows whose state is known, and to no others."""
@@ -98,9 +92,7 @@ class HMMSearch:
         targets = np.where(known[:, None], excerpt.targets, np.nan)
         data = self.data.holding(Sequences(*excerpt[:2], targets, *excerpt[3:]))
         start = self._start(0)
-        fitted = advance(
-            self._run(model, start, data), 1, self.limits
-        ).point.coordinates
+        fitted = advance(self._run(model, start, data), 1, self.limits).point.coordinates
         # A few anchors place a state, but say little of its spread.
         emissions = tuple(
             (new[0], *old[1:])

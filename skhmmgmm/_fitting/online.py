@@ -37,9 +37,7 @@ def gather_early_rows(
     return WeightedRows(values[firsts], np.bincount(groups, weights))
 
 
-def matching_order(
-    model: MixtureModel, mixture: Mixture, earlier_means: Array
-) -> Array:
+def matching_order(model: MixtureModel, mixture: Mixture, earlier_means: Array) -> Array:
     """Number a refitted mixture's components after the nearest earlier ones."""
     scales = np.sqrt(model.kind.variances(mixture.covariances).mean(axis=0))
     apart = np.abs((earlier_means[:, None] - mixture.means) / scales).sum(axis=2)

@@ -55,9 +55,7 @@ class HMMModel:
         self.bases, self.families, self.mask = bases, families, mask
         self.n_states = n_states = len(mask)
         self.known_column = known_column
-        known: Any = (
-            () if known_column is None else (KnownState(known_column, n_states),)
-        )
+        known: Any = () if known_column is None else (KnownState(known_column, n_states),)
         self.structure = Structure(
             n_states, *(basis.inputs for basis in bases), (*families, *known)
         )
@@ -73,7 +71,7 @@ class HMMModel:
         self.prior = self._per_coordinate(
             "prior", [np.reshape(family.scale, (-1, 1)) ** -2.0 for family in families]
         )
-        self._sensitivity = np.sqrt(
+        self.sensitivity = np.sqrt(
             self._per_coordinate("variances", [f.is_log_linear for f in families])
         )
 
@@ -108,9 +106,7 @@ class HMMModel:
         start, transition, emission = self.bases
         emissions = [
             family.parameters((emission.expand(coef), *rest))
-            for family, (coef, *rest) in zip(
-                self.families, coordinates.emissions, strict=True
-            )
+            for family, (coef, *rest) in zip(self.families, coordinates.emissions, strict=True)
         ]
         if self.known_column is not None:
             emissions.append(())
@@ -121,9 +117,7 @@ class HMMModel:
         """Convert to the user's units; forbidden moves have the intercept -inf."""
         start, transition, emission = self.bases
         emissions = []
-        for family, (coef, *rest) in zip(
-            self.families, coordinates.emissions, strict=True
-        ):
+        for family, (coef, *rest) in zip(self.families, coordinates.emissions, strict=True):
             emissions.append((emission.to_user(coef), *rest))
             emissions[-1][0][..., 0] += family.offset
         moves = forbid(transition.to_user(coordinates.transition), self.mask)
@@ -143,9 +137,7 @@ class HMMModel:
             convert(transition, user.transition) * self.mask[..., None],
             tuple(
                 (convert(emission, coef, family.offset), *rest)
-                for family, (coef, *rest) in zip(
-                    self.families, user.emissions, strict=True
-                )
+                for family, (coef, *rest) in zip(self.families, user.emissions, strict=True)
             ),
         )
 
@@ -156,9 +148,7 @@ class HMMModel:
             coordinates.transition[order][:, order],
             tuple(
                 family.reordered(arrays, order)
-                for family, arrays in zip(
-                    self.families, coordinates.emissions, strict=True
-                )
+                for family, arrays in zip(self.families, coordinates.emissions, strict=True)
             ),
         )
 
@@ -178,12 +168,10 @@ class HMMModel:
 
     def shortened(self, step: Array) -> Array:
         """Scale down a step that would throw logits far."""
-        return step / max(1.0, np.abs(step * self._sensitivity).max() / _LONGEST_STEP)
+        return step / max(1.0, np.abs(step * self.sensitivity).max() / _LONGEST_STEP)
 
 
-def count_parameters(
-    families: Sequence[Family], sizes: Sequence[int], mask: Array
-) -> int:
+def count_parameters(families: Sequence[Family], sizes: Sequence[int], mask: Array) -> int:
     """Count free parameters, given the coordinates of each of the three regressions."""
     n_states, (start, transition, emission) = len(mask), sizes
     logits = (n_states - 1) * start + (int(mask.sum()) - n_states) * transition
@@ -213,9 +201,7 @@ class HMMPoint:
         self.model, self.data, self.prior_share = model, data, prior_share
         self.coordinates, self.n_collapsed = coordinates, n_collapsed
         self.position = np.concat(tuple(coordinates.flat()), axis=None)
-        self.statistics = data.statistics(
-            model.structure, model.parameters(coordinates)
-        )
+        self.statistics = data.statistics(model.structure, model.parameters(coordinates))
         self._pull = prior_share * model.prior * self.position
         penalty = float(self._pull @ self.position) / 2
         self.objective = (self.statistics.log_likelihood - penalty) / data.n_rows

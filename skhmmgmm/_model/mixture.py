@@ -70,9 +70,7 @@ class MixtureModel:
         _, counts, shifts, scatters = statistics
         counts = np.maximum(counts, _EPSILON * _EPSILON * counts.max())
         steps = shifts / counts[:, None]
-        covariances = self.kind.average(
-            scatters - self.kind.outer(shifts, steps), counts
-        )
+        covariances = self.kind.average(scatters - self.kind.outer(shifts, steps), counts)
         if self.ridge:
             covariances += self._ridges(means)
         return counts, means + steps, covariances
@@ -84,9 +82,7 @@ class MixtureModel:
         """Take EM's M step."""
         return self.require(*self.estimate(means, statistics))
 
-    def absorb(
-        self, mixture: Mixture, batch: MixtureStatistics, rate: float
-    ) -> Mixture:
+    def absorb(self, mixture: Mixture, batch: MixtureStatistics, rate: float) -> Mixture:
         """Take a step of online EM, in which the batch has the share `rate`."""
         counts = mixture.weights * (batch.counts.sum() * (1 - rate) / rate)
         covariances = mixture.covariances - self._ridges(mixture.means)
@@ -107,9 +103,7 @@ def n_parameters(kind: CovarianceType, n_components: int, d: int) -> int:
 class MixturePoint:
     """A `Point` whose position is log-weights, means and covariances."""
 
-    def __init__(
-        self, model: MixtureModel, data: MixtureData, mixture: Mixture
-    ) -> None:
+    def __init__(self, model: MixtureModel, data: MixtureData, mixture: Mixture) -> None:
         self.model, self.data, self.mixture = model, data, mixture
         self.statistics = data.statistics(mixture.gaussians)
         self.objective = self.statistics.log_likelihood / data.total_weight

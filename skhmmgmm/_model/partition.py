@@ -12,7 +12,6 @@ from skhmmgmm._model.mixture import MixtureModel
 
 # The floor, as a share of the variance within the tightest sound cluster.
 _FLOOR_SHARE = 1e-8
-_LLOYD_STEPS = 10
 
 
 class Partition(NamedTuple):
@@ -123,14 +122,10 @@ def nearest_rows(
     centres = centres.astype(data.dtype).astype(np.float64)
     gaussians = Gaussians(np.ones(count), centres, kind.diagonal(1 / units, count))
     statistics = data.statistics(gaussians, hard=True)
-    return Partition(
-        *MixtureModel(kind, None, 0, data.dtype).estimate(centres, statistics)
-    )
+    return Partition(*MixtureModel(kind, None, 0, data.dtype).estimate(centres, statistics))
 
 
-def k_means(
-    data: MixtureData, centres: Array, units: Array, n_steps: int = _LLOYD_STEPS
-) -> Partition:
+def k_means(data: MixtureData, centres: Array, units: Array, n_steps: int) -> Partition:
     """Take Lloyd's steps until the centres all but rest; covariances are diagonal."""
     for _ in range(n_steps):
         partition = nearest_rows(data, COVARIANCE_TYPES["diag"], centres, units)

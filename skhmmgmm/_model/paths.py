@@ -30,9 +30,7 @@ def first_forbidden(
     """Return a row whose known state (NaN if unknown) no allowed path reaches."""
     if mask.all():
         return None
-    position = _first_forbidden(
-        states if order is None else states[order], offsets, mask
-    )
+    position = _first_forbidden(states if order is None else states[order], offsets, mask)
     if position < 0:
         return None
     return position if order is None else int(order[position])

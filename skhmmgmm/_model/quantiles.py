@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from skhmmgmm._core.hmm import Parameters, Sequences, Structure
-from skhmmgmm._core.numpy_core.backend import NUMPY
-from skhmmgmm._core.numpy_core.hmm_blocks import design_of, gather
-from skhmmgmm._core.tables import public_table
+from skhmmgmm._core.numpy_core.hmm_blocks import table_at
 from skhmmgmm._core.threads import ordered_map
 from skhmmgmm._core.types import Array
 from skhmmgmm._model.families.base import Arrays
@@ -30,10 +28,9 @@ def predictive_quantiles(
     size = 1 + _BLOCK_NUMBERS // (structure.n_states * family.n_means)
 
     def run(first: int) -> None:
-        rows, inputs = slice(first, first + size), structure.emission
-        design = design_of(gather(sequences, rows, inputs.features), inputs)
+        rows = slice(first, first + size)
+        means = table_at(sequences, structure, parameters, "emission", rows)
         with np.errstate(all="ignore"):
-            means = public_table(structure, parameters, "emission", design, NUMPY)
             weights = shares[rows].T[:, None]
             for place, level in enumerate(levels):
                 result[rows, :, place] = _solve(family, arrays, means, weights, level).T
@@ -42,9 +39,7 @@ def predictive_quantiles(
     return result
 
 
-def _solve(
-    family: Any, arrays: Arrays, means: Array, weights: Array, level: float
-) -> Array:
+def _solve(family: Any, arrays: Arrays, means: Array, weights: Array, level: float) -> Array:
     """Close in on the quantile (M, n) from the states' own lowest and highest."""
     own = family.quantile(arrays, means, level)
     shape = own.shape[1], weights.shape[2]

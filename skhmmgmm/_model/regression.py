@@ -6,6 +6,7 @@ every rotation. Axes without variance (constant or collinear columns) are left o
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,14 @@ class Basis(NamedTuple):
         """Return the coordinates of coefficients, or of a gradient."""
         return coef if self.rotation is None else coef @ self.rotation
 
+    def is_estimable(self) -> Array:
+        """Tell for each coefficient (1 + D,) if no other column can stand in for it."""
+        _, centre, inverse = self.inputs
+        wanted = np.eye(1 + len(centre))
+        wanted[0, 1:] = -centre * inverse
+        lost = np.linalg.norm(wanted - self.expand(self.reduce(wanted)), axis=1)
+        return (lost < 1e-6 * np.linalg.norm(wanted, axis=1)) & np.append(True, inverse > 0)
+
     def to_user(self, coordinates: Array) -> Array:
         """Return coefficients in the user's units, intercept first."""
         coef = self.expand(coordinates)
@@ -53,9 +62,7 @@ class Basis(NamedTuple):
         """Undo `to_user`."""
         slopes, inverse = coef[..., 1:], self.inputs.inverse_scale
         scale = np.divide(1, inverse, out=np.zeros_like(inverse), where=inverse > 0)
-        return self.reduce(
-            join(coef[..., 0] + slopes @ self.inputs.centre, slopes * scale)
-        )
+        return self.reduce(join(coef[..., 0] + slopes @ self.inputs.centre, slopes * scale))
 
 
 def join(intercept: Array, slopes: Array) -> Array:
@@ -65,7 +72,12 @@ def join(intercept: Array, slopes: Array) -> Array:
 
 def plain_inputs(features: Array) -> Inputs:
     """Return inputs that are read as they are."""
-    return Inputs(features, np.zeros(len(features)), np.ones(len(features)))
+    return Inputs(features, *_neutral(len(features)))
+
+
+@cache
+def _neutral(size: int) -> tuple[Array, Array]:
+    return np.zeros(size), np.ones(size)
 
 
 class Scaling:
@@ -97,9 +109,7 @@ class Scaling:
         inverse = np.divide(1, deviations, out=deviations * 0, where=deviations > 0)
         rotation, variances = None, np.ones(1 + len(features))
         if len(features) and self.correlations is not None:
-            values, vectors = np.linalg.eigh(
-                self.correlations[np.ix_(features, features)]
-            )
+            values, vectors = np.linalg.eigh(self.correlations[np.ix_(features, features)])
             kept = values > 1e-12 * len(features)
             rotation = np.zeros((1 + len(features), 1 + kept.sum()))
             rotation[0, 0], rotation[1:, 1:] = 1, vectors[:, kept]

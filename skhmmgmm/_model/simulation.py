@@ -1,14 +1,14 @@
 """Drawing states and outcomes from a conditional HMM."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from skhmmgmm._core.hmm import Parameters, Sequences, Structure, TableOutput
+from skhmmgmm._core.hmm import Parameters, Sequences, Structure
 from skhmmgmm._core.jit import kernel
-from skhmmgmm._core.numpy_core.backend import NUMPY
-from skhmmgmm._core.numpy_core.hmm_blocks import design_of, gather
-from skhmmgmm._core.tables import public_table, table_shape
+from skhmmgmm._core.numpy_core.hmm_blocks import table_at
+from skhmmgmm._core.tables import table_shape
 from skhmmgmm._core.types import Array
 from skhmmgmm._model.families.base import Arrays
 
@@ -44,17 +44,11 @@ def simulate(
     targets, states = np.empty(sequences.targets.shape), np.empty(n_rows, np.intp)
     is_first = np.zeros(n_rows, bool)
     is_first[sequences.offsets[:-1]] = True
-    size = 1 + _BLOCK_NUMBERS // (
-        n_states * (n_states + n_means) + len(sequences.columns)
-    )
+    size = 1 + _BLOCK_NUMBERS // (n_states * (n_states + n_means) + len(sequences.columns))
     families: Any = structure.emissions
     borders = np.cumsum([family.n_means for family in families])[:-1]
 
-    def table(output: TableOutput, rows: Any) -> Array:
-        inputs = getattr(structure, output)
-        design = design_of(gather(sequences, rows, inputs.features), inputs)
-        with np.errstate(invalid="ignore"):
-            return public_table(structure, parameters, output, design, NUMPY)
+    table = partial(table_at, sequences, structure, parameters)
 
     path = np.zeros(1, np.intp)
     for first in range(0, n_rows, size):
@@ -64,14 +58,10 @@ def simulate(
         )
         state, path = int(path[-1]), np.empty(len(heads), np.intp)
         marks = random.random(len(path))
-        _walk(
-            table("start", rows), table("transition", rows), heads, marks, state, path
-        )
+        _walk(table("start", rows), table("transition", rows), heads, marks, state, path)
         means = table("emission", rows)
         means = means[path, :, np.arange(len(path)) % means.shape[2]]
         parts = zip(families, emissions, np.split(means, borders, axis=1), strict=True)
         states[rows] = path
-        targets[rows] = np.hstack(
-            [f.sample(a, own, path, random) for f, a, own in parts]
-        )
+        targets[rows] = np.hstack([f.sample(a, own, path, random) for f, a, own in parts])
     return targets, states

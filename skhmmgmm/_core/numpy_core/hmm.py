@@ -14,7 +14,6 @@ from skhmmgmm._core.hmm import (
     Structure,
     TableOutput,
 )
-from skhmmgmm._core.numpy_core.backend import NUMPY
 from skhmmgmm._core.numpy_core.hmm_blocks import (
     Batch,
     Block,
@@ -22,6 +21,7 @@ from skhmmgmm._core.numpy_core.hmm_blocks import (
     gather,
     plan_blocks,
     read_block,
+    table_at,
     take_rows,
 )
 from skhmmgmm._core.numpy_core.hmm_passes import BlockPass, lane_count
@@ -47,9 +47,7 @@ def _numbers_per_row(structure: Structure) -> int:
     if n_features := structure.transition.features.size:
         count += 3 * n_states * n_states + n_features
     if n_features := structure.emission.features.size:
-        count += (
-            2 * n_states * tables.table_shape(structure, "emission")[1] + n_features
-        )
+        count += 2 * n_states * tables.table_shape(structure, "emission")[1] + n_features
     return count
 
 
@@ -77,27 +75,21 @@ class NumpyHMMData:
                 batch = batches.get(block)
                 if batch is None:
                     batch = read_block(self.sequences, structure, block)
-                    if _size(batch) * block.last <= _KEPT_NUMBERS * len(
-                        batch.indices[1]
-                    ):
+                    if _size(batch) * block.last <= _KEPT_NUMBERS * len(batch.indices[1]):
                         batches[block] = batch
-                return BlockPass(
-                    structure, parameters, block, batch, messages
-                ).statistics()
+                return BlockPass(structure, parameters, block, batch, messages).statistics()
 
         return add_up(run_blocks(run, blocks))
 
-    def rows(
-        self, structure: Structure, parameters: Parameters, output: RowOutput
-    ) -> Array:
+    def rows(self, structure: Structure, parameters: Parameters, output: RowOutput) -> Array:
+        if output == "mean" and len(self.sequences.offsets) > self.n_rows:
+            return self._independent_means(structure, parameters)
         dtype = np.intp if output == "path" else np.float64
         shape = tables.row_shape(structure, output)
         result = np.empty((self.n_rows, *shape), dtype)
 
         def run(block: Block, *messages: Array) -> Outcome:
-            rows = self.sequences.rows_at(
-                block.first + block.lo, block.first + block.hi
-            )
+            rows = self.sequences.rows_at(block.first + block.lo, block.first + block.hi)
             in_order = isinstance(rows, slice)
             out = result[rows] if in_order else np.empty((len(rows), *shape), dtype)
             with np.errstate(all="ignore"):
@@ -111,13 +103,26 @@ class NumpyHMMData:
         list(run_blocks(run, self._blocks(structure)))
         return result
 
+    def _independent_means(self, structure: Structure, parameters: Parameters) -> Array:
+        """Predict rows that each begin a sequence, which needs no recursion."""
+        n_states, n_means = tables.table_shape(structure, "emission")
+        result = np.empty((self.n_rows, n_means))
+
+        def run(rows: slice) -> None:
+            start = table_at(self.sequences, structure, parameters, "start", rows)[0]
+            means = table_at(self.sequences, structure, parameters, "emission", rows)
+            result[rows] = (start[:, None] * means).sum(axis=0).T
+
+        list(
+            ordered_map(run, self._slices(3 * n_states * n_means + len(self.sequences.columns)))
+        )
+        return result
+
     def log_likelihood(self, structure: Structure, parameters: Parameters) -> float:
         def run(block: Block, *messages: Array) -> Outcome:
             with np.errstate(all="ignore"):
                 batch = read_block(self.sequences, structure, block)
-                return BlockPass(
-                    structure, parameters, block, batch, messages
-                ).evidence()
+                return BlockPass(structure, parameters, block, batch, messages).evidence()
 
         return sum(run_blocks(run, self._blocks(structure)))
 
@@ -135,11 +140,7 @@ class NumpyHMMData:
         result = np.empty((self.n_rows, *tables.table_shape(structure, output)))
 
         def run(rows: slice) -> None:
-            design = design_of(gather(self.sequences, rows, inputs.features), inputs)
-            with np.errstate(all="ignore"):
-                table = tables.public_table(
-                    structure, parameters, output, design, NUMPY
-                )
+            table = table_at(self.sequences, structure, parameters, output, rows)
             result[rows] = table.transpose(2, 0, 1)
 
         list(ordered_map(run, self._slices(3 * result[0].size + inputs.features.size)))

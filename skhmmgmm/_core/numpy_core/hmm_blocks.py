@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from skhmmgmm._core.hmm import Inputs, Sequences, Structure
+from skhmmgmm._core.hmm import Inputs, Parameters, Sequences, Structure, TableOutput
 from skhmmgmm._core.jit import kernel
 from skhmmgmm._core.numpy_core.backend import NUMPY
-from skhmmgmm._core.tables import Designs
+from skhmmgmm._core.tables import Designs, public_table
 from skhmmgmm._core.types import Array
 
 # Most chains forget where they began within this many rows.
@@ -79,6 +79,21 @@ def design_of(values: Array, inputs: Inputs) -> Array:
     np.subtract(values, inputs.centre[:, None], out=design[1:])
     design[1:] *= inputs.inverse_scale[:, None]
     return design
+
+
+@np.errstate(all="ignore")
+def table_at(
+    sequences: Sequences,
+    structure: Structure,
+    parameters: Parameters,
+    output: TableOutput,
+    rows: Any,
+) -> Array:
+    """Return `public_table` at some rows of X."""
+    inputs, design = getattr(structure, output), _ONLY_INTERCEPT
+    if inputs.features.size:
+        design = design_of(gather(sequences, rows, inputs.features), inputs)
+    return public_table(structure, parameters, output, design, NUMPY)
 
 
 @kernel
@@ -157,8 +172,6 @@ def read_block(sequences: Sequences, structure: Structure, block: Block) -> Batc
     values, emission_index = distinct(np.array(values, np.float64, order="C"))
     emission = design_of(values[: features.size], structure.emission)
     targets = values[features.size :]
-    outcomes = tuple(
-        part.read(targets, emission, NUMPY) for part in structure.emissions
-    )
+    outcomes = tuple(part.read(targets, emission, NUMPY) for part in structure.emissions)
     designs = Designs(start, transition, emission, outcomes)
     return Batch(offsets, designs, (start_index, move_index, emission_index))

@@ -66,9 +66,7 @@ class BlockPass:
             recursions.pack(table, len(self.lanes), spare) for table in three
         )
         at = self.batch.indices
-        return recursions.Chain(
-            self.batch.offsets, start, at[0], moves, at[1], emission, at[2]
-        )
+        return recursions.Chain(self.batch.offsets, start, at[0], moves, at[1], emission, at[2])
 
     def _log_chain(self) -> recursions.Chain:
         start, moves, likelihood, _ = self.tables

@@ -125,9 +125,7 @@ def forward(
 def _best_move(previous: Array, t: int, moves: Array, u: int, zero: Array) -> Array:
     best = previous[np.uint64(t - 1), 0] + load(moves, (u, 0, 0), zero)
     for i in range(1, moves.shape[1]):
-        best = larger(
-            previous[np.uint64(t - 1), i] + load(moves, (u, i, 0), zero), best
-        )
+        best = larger(previous[np.uint64(t - 1), i] + load(moves, (u, i, 0), zero), best)
     return best
 
 

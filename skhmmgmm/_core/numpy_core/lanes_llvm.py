@@ -57,9 +57,7 @@ class _Emitter:
         return self.builder.shuffle_vector(value, value, mask)
 
     def pointer(self) -> Any:
-        array = self.context.make_array(self.kinds[0])(
-            self.context, self.builder, self.args[0]
-        )
+        array = self.context.make_array(self.kinds[0])(self.context, self.builder, self.args[0])
         values = cgutils.unpack_tuple(self.builder, self.args[1])
         index = [
             self.context.cast(self.builder, value, kind, types.intp)
@@ -157,9 +155,7 @@ def _power_of_two(e: _Emitter) -> Any:
 def _binary_exponent(e: _Emitter) -> Any:
     bits = e.builder.bitcast(e.args[0], e.integers)
     biased = e.builder.lshr(bits, e.whole(e.float.nmant))
-    return e.builder.sitofp(
-        e.builder.sub(biased, e.whole(e.float.maxexp - 1)), e.vector
-    )
+    return e.builder.sitofp(e.builder.sub(biased, e.whole(e.float.maxexp - 1)), e.vector)
 
 
 _arithmetic("fadd", operator.add, operator.iadd)

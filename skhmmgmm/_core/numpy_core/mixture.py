@@ -101,9 +101,7 @@ class NumpyMixtureData:
         The precision of the arithmetic.
     """
 
-    def __init__(
-        self, X: Array, weights: Array | None, has_gaps: bool, dtype: Any
-    ) -> None:
+    def __init__(self, X: Array, weights: Array | None, has_gaps: bool, dtype: Any) -> None:
         self.shape, self.dtype = X.shape, np.dtype(dtype)
         self._X = _read_only(X, self.dtype) if X.nbytes <= 4 * _BLOCK_BYTES else X
         self._weights = _UNWEIGHTED if weights is None else _read_only(weights, float)
@@ -227,15 +225,12 @@ class NumpyMixtureData:
 
     def log_likelihood(self, gaussians: Gaussians) -> float:
         return sum(
-            part._total(part.rows(gaussians, "log_density"))
-            for _, part in self._parts(1)
+            part._total(part.rows(gaussians, "log_density")) for _, part in self._parts(1)
         )
 
     def entropy(self, gaussians: Gaussians) -> float:
         parts = self._parts(len(gaussians.weights))
-        return sum(
-            part._total(entr(part.rows(gaussians, "proba")).sum(1)) for _, part in parts
-        )
+        return sum(part._total(entr(part.rows(gaussians, "proba")).sum(1)) for _, part in parts)
 
     def observed_weights(self) -> Array:
         if not self._has_gaps:

@@ -31,9 +31,7 @@ def weigh(
     negligible = 1e-10 if is_single(zero) else 1e-20
     for t in range(0, count, width(zero)):
         share = load(responsibilities, (k, t), zero)
-        weighted = where_below(
-            share, negligible, 0.0, share * load(weights, (0, t), zero)
-        )
+        weighted = where_below(share, negligible, 0.0, share * load(weights, (0, t), zero))
         store(out, (0, t), weighted)
         mass = mass + weighted
         kept = kept + where_below(0.0 - weighted, 0.0, 1.0, 0.0)
@@ -64,9 +62,7 @@ def add_diagonal(
 
 
 @subroutine
-def compact(
-    tile: Array, d: int, count: int, shares: Array, places: Array, out: Array
-) -> None:
+def compact(tile: Array, d: int, count: int, shares: Array, places: Array, out: Array) -> None:
     """Move the rows with a share to the front of `shares`, and copy them to `out`."""
     kept = 0
     for t in range(count):

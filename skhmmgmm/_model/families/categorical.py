@@ -83,9 +83,14 @@ class Categorical(Family):
     def sample(
         self, arrays: Arrays, means: Array, states: Array, random: np.random.Generator
     ) -> Array:
-        cumulative = means.cumsum(axis=1)
-        marks = random.random((len(means), 1)) * cumulative[:, -1:]
-        return (cumulative <= marks).sum(axis=1, keepdims=True)
+        return draw_classes(means, random)[:, None]
+
+
+def draw_classes(proba: Array, random: np.random.Generator) -> Array:
+    """Draw a class (n,) from each row of probabilities (n, C)."""
+    cumulative = proba.cumsum(axis=1, dtype=np.float64)
+    marks = random.random((len(proba), 1)) * cumulative[:, -1:]
+    return (cumulative <= marks).sum(axis=1)
 
 
 class KnownState:
@@ -99,9 +104,7 @@ class KnownState:
     def read(self, targets: Array, design: Array, backend: Backend) -> Array:
         xp, known = backend.xp, targets[self.column]
         states = xp.arange(self.n_states, device=known.device)[:, None]
-        return xp.where(
-            (known == states) | (known != known), xp.zeros_like(known), -np.inf
-        )
+        return xp.where((known == states) | (known != known), xp.zeros_like(known), -np.inf)
 
     def log_likelihood(
         self, parameters: Arrays, design: Array, outcomes: Array, backend: Backend

@@ -143,16 +143,12 @@ class Gaussian(Family):
         weighted = residuals * shares
         scatters = weighted @ residuals.mT
         for (gaps, rows), spread in zip(patterns, spreads, strict=True):
-            scatters[:, gaps[:, None], gaps] += (
-                spread * shares[:, :, rows].sum(2)[:, None]
-            )
+            scatters[:, gaps[:, None], gaps] += spread * shares[:, :, rows].sum(2)[:, None]
         inputs = shares if design.shape[0] == 1 else shares * design
         return input_sums(inputs, design), input_sums(weighted, design), scatters
 
     def means(self, parameters: Arrays, design: Array, backend: Backend) -> Array:
-        offset = backend.xp.asarray(
-            self.offset, dtype=design.dtype, device=design.device
-        )
+        offset = backend.xp.asarray(self.offset, dtype=design.dtype, device=design.device)
         return linear(parameters[0], design) + offset[:, None]
 
     def slope(
@@ -205,9 +201,7 @@ class Gaussian(Family):
             return k_means(data, seeds, sample.scales, 4 if spread else 1)
 
         floor = automatic_floor([clusters(random, True)], sample.scales, np.float64)
-        self.floor = Floor(
-            np.maximum(floor.variances, 1e-20 * self.scale**2), floor.relative
-        )
+        self.floor = Floor(np.maximum(floor.variances, 1e-20 * self.scale**2), floor.relative)
 
         def start(random: np.random.Generator, boldness: float) -> Arrays:
             noise = jitter(np.zeros_like(coef), n_states, 0.3 * boldness, random)
@@ -242,6 +236,5 @@ class Gaussian(Family):
         """Return the slope of `distribution`."""
         deviations = self._deviations(arrays)
         return (
-            np.exp(-(((values - means) / deviations) ** 2) / 2 - LOG_ROOT_TWO_PI)
-            / deviations
+            np.exp(-(((values - means) / deviations) ** 2) / 2 - LOG_ROOT_TWO_PI) / deviations
         )

@@ -97,9 +97,7 @@ class Poisson(Family):
         # Bernstein's inequality; solving exactly would cost more than it saves.
         tail = -np.log(min(level, 1 - level))
         reach = np.sqrt(2 * tail * means) + tail
-        return np.concat(
-            [np.floor(np.maximum(means - reach, 0)), np.ceil(means + reach)]
-        )
+        return np.concat([np.floor(np.maximum(means - reach, 0)), np.ceil(means + reach)])
 
     def distribution(self, arrays: Arrays, means: Array, values: Array) -> Array:
         """Return P(outcome <= value | state) for values (M, n)."""

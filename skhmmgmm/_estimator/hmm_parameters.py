@@ -1,0 +1,118 @@
+"""Setting an HMM estimator's parameters: from a fit, or as the user gives them."""
+
+from abc import abstractmethod
+from typing import Any, Self
+
+import numpy as np
+
+from skhmmgmm._core.types import Array, to_numpy
+from skhmmgmm._estimator import checks
+from skhmmgmm._estimator.hmm_methods import HMMMethods
+from skhmmgmm._estimator.layout import learn_layout
+from skhmmgmm._estimator.table import Table
+from skhmmgmm._model.families.base import Arrays, Family
+from skhmmgmm._model.hmm import Coefficients, count_parameters, forbid
+from skhmmgmm._model.regression import join
+
+
+class HMMParameters(HMMMethods):
+    """Turns `Coefficients` into fitted attributes, and checks given ones."""
+
+    n_components: int
+    transition_mask: Any
+
+    @abstractmethod
+    def _emission_attributes(self, emissions: tuple[Arrays, ...]) -> dict[str, Any]:
+        """Undo `_emissions`."""
+
+    def _mask(self) -> Array:
+        n_states = checks.check_integer(
+            "n_components", self.n_components, 1, checks.MOST_STATES
+        )
+        if self.transition_mask is None:
+            return np.ones((n_states, n_states), bool)
+        mask = checks.check_shape("transition_mask", self.transition_mask, (n_states,) * 2)
+        if not (np.isin(mask, (0, 1)).all() and mask.any(axis=1).all()):
+            raise ValueError(
+                "transition_mask must hold True and False, and allow a move out of every "
+                "state. For a state that is never left, allow the move to itself."
+            )
+        return mask.astype(bool)
+
+    def _count(self, families: list[Family], sizes: list[int], mask: Array) -> int:
+        if self._layout["form"] == "bare":
+            mask = np.eye(len(mask), dtype=bool)
+        return count_parameters(families, sizes, mask)
+
+    def _parameter_attributes(self, user: Coefficients) -> dict[str, Any]:
+        return self._emission_attributes(user.emissions) | {
+            "start_intercept_": user.start[0, :, 0].copy(),
+            "start_coef_": user.start[0, :, 1:].copy(),
+            "transition_intercept_": user.transition[..., 0].copy(),
+            "transition_coef_": user.transition[..., 1:].copy(),
+        }
+
+    def _adopt(self, X: Any, given: dict[str, Any]) -> Self:
+        """Take the start and transition arrays of `from_parameters`."""
+        mask = self._mask()
+        table = Table(X, stacks=True)
+        table.check_columns(self, reset=True)
+        self._layout = layout = learn_layout(self, table, "any")
+        start = self._given(given, "start", (len(mask),), 0)
+        transition = forbid(self._given(given, "transition", mask.shape, 1), mask)
+        emissions = self._given_emissions(given)
+        for name, coef in ("start", start), ("transition", transition):
+            require_possible(f"{name}_intercept", coef)
+        vars(self).update(
+            self._parameter_attributes(Coefficients(start[None], transition, emissions))
+        )
+        self._history_maps = [self._same_history(j) for j in range(len(layout["previous"]))]
+        families: Any = self._fitted().structure.emissions
+        sizes = [1 + len(part) for part in layout["parts"]]
+        self._n_parameters = self._count(families, sizes, transition[..., 0] > -np.inf)
+        return self
+
+    @abstractmethod
+    def _given_emissions(self, given: dict[str, Any]) -> tuple[Arrays, ...]:
+        """Check the emission arrays of `from_parameters`, and learn what y is."""
+
+    @abstractmethod
+    def _same_history(self, output: int) -> dict[str, Any]:
+        """Return the map of a `previous_label_col` that holds y's own values."""
+
+    def _given(
+        self, given: dict[str, Any], name: str, shape: tuple[int, ...], part: int
+    ) -> Array:
+        """Join a given intercept and coefficients; either is 0 if left out."""
+        shapes = shape, (*shape, len(self._layout["parts"][part]))
+        intercept, coef = (
+            np.zeros(own) if given[key] is None else checks.check_shape(key, given[key], own)
+            for key, own in zip((f"{name}_intercept", f"{name}_coef"), shapes, strict=True)
+        )
+        if not np.isfinite(coef).all():
+            raise ValueError(f"{name}_coef must be finite; only intercepts may be -inf.")
+        return join(intercept, coef)
+
+    @classmethod
+    def _from_arrays(cls, X: Any, given: dict[str, Any], parameters: dict[str, Any]) -> Self:
+        for name in (
+            "start_intercept",
+            "start_coef",
+            "transition_intercept",
+            "transition_coef",
+        ):
+            if np.ndim(array := to_numpy(given[name])):
+                parameters.setdefault("n_components", len(array))
+        first = given["emission_intercept"]
+        if not isinstance(first, list) and np.ndim(to_numpy(first)):
+            parameters.setdefault("n_components", len(first))
+        return cls(**parameters)._adopt(X, given)
+
+
+def require_possible(name: str, coef: Array) -> None:
+    """Check that each softmax has a class whose intercept is not -inf."""
+    if np.isneginf(coef[..., 0]).all(axis=-1).any():
+        raise ValueError(
+            f"{name} is -inf for every choice of some row, whose probabilities then "
+            "cannot sum to 1. Make one of them finite."
+        )

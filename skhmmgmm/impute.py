@@ -1,0 +1,135 @@
+"""Filling gaps from a Gaussian mixture."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
+from sklearn.utils.validation import check_is_fitted
+
+from skhmmgmm._core.mixture import Gaussians
+from skhmmgmm._core.numpy_core.mixture import NumpyMixtureData
+from skhmmgmm._core.types import Array, to_numpy
+from skhmmgmm._estimator.checks import check_choice, fitting, generator
+from skhmmgmm._estimator.devices import like_input
+from skhmmgmm._estimator.mixture_input import read_rows
+from skhmmgmm._estimator.mixture_methods import fitted_gaussians, fitted_matrices
+from skhmmgmm._estimator.table import Table, copy_columns
+from skhmmgmm._model.covariance import correlated_noise
+from skhmmgmm._model.families.categorical import draw_classes
+from skhmmgmm.mixture import GaussianMixtureEM
+
+
+class GaussianMixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Fill missing values (NaN) given the rest of their row, under a Gaussian mixture.
+
+    Parameters
+    ----------
+    mixture : GaussianMixtureEM or GaussianMixtureIC, default=None
+        A clone of it is fitted to the incomplete data; wrap a fitted one in
+        `FrozenEstimator` to use it as it is. None is a single Gaussian.
+    sample_posterior : bool, default=False
+        Draw the gaps from their conditional distribution instead of using its mean.
+        For multiple imputation, transform several times.
+    random_state : int, RandomState or Generator, default=None
+        Seeds the draws, and the mixture's starts if that has no seed of its own. With
+        an int every call draws the same; use different ones, or a generator.
+
+    Attributes
+    ----------
+    mixture_ : estimator
+        The fitted mixture.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skhmmgmm import GaussianMixtureImputer
+    >>> X = np.array([[0, 0.1], [1, 1.9], [2, 3.9], [3, 6.1], [4, np.nan]])
+    >>> GaussianMixtureImputer().fit_transform(X)[-1].round(2)
+    array([4., 8.])
+    """
+
+    def __init__(
+        self,
+        mixture: Any = None,
+        *,
+        sample_posterior: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.mixture = mixture
+        self.sample_posterior = sample_posterior
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @fitting
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the mixture.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), default=None
+
+        Returns
+        -------
+        self
+        """
+        check_choice("sample_posterior", self.sample_posterior, (True, False))
+        mixture = GaussianMixtureEM() if self.mixture is None else clone(self.mixture)
+        if not hasattr(mixture, "_mixture"):
+            raise TypeError(
+                f"mixture must be a GaussianMixtureEM or GaussianMixtureIC; got {mixture!r}."
+            )
+        if mixture.get_params().get("random_state", 0) is None:
+            mixture.set_params(random_state=self.random_state)
+        self.mixture_ = mixture.fit(X, sample_weight=sample_weight)
+        copy_columns(mixture, self)
+        return self
+
+    def transform(self, X: Any) -> Array:
+        """Return a copy of X with its gaps filled; observed cells stay exactly.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        filled : array of shape (n_samples, n_features)
+        """
+        check_is_fitted(self)
+        mixture = self.mixture_._mixture()
+        data = read_rows(self, X, None, self.mixture_.device, mixture.means_.dtype)
+        gaussians = fitted_gaussians(mixture)
+        if not self.sample_posterior:
+            return like_input(data.rows(gaussians, "filled"), X)
+        table = Table(X)
+        values = to_numpy(table.numbers(np.arange(table.n_columns), allow_gaps=True).matrix)
+        filled = np.array(values, data.dtype)
+        proba = to_numpy(data.rows(gaussians, "proba"))
+        _draw_gaps(filled, proba, mixture, generator(self.random_state))
+        return like_input(filled, X)
+
+
+def _draw_gaps(X: Array, proba: Array, mixture: Any, random: np.random.Generator) -> None:
+    """Fill gaps in place by Matheron's rule.
+
+    A free draw from the row's component, moved by the conditional mean of its miss on
+    the observed cells, is a draw from the conditional distribution.
+    """
+    _, means, factors = fitted_gaussians(mixture)
+    rows = np.flatnonzero(np.isnan(X).any(axis=1))
+    components = draw_classes(proba[rows], random)
+    noise = correlated_noise(fitted_matrices(mixture, "covariances_"), components, random)
+    for k in np.unique(components):
+        own, chosen = rows[components == k], noise[components == k]
+        alone = Gaussians(np.ones(1), means[[k]], factors[[k % len(factors)]])
+        misses = NumpyMixtureData(X[own] - chosen, None, True, np.float64)
+        X[own] = np.where(np.isnan(X[own]), misses.rows(alone, "filled") + chosen, X[own])

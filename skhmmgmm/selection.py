@@ -1,0 +1,160 @@
+"""Choosing a Gaussian mixture by an information criterion."""
+
+from collections.abc import Callable, Iterable
+from itertools import product
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from skhmmgmm._core.mixture import MixtureData
+from skhmmgmm._estimator import checks
+from skhmmgmm._estimator.mixture_input import check_trainable, read_rows, read_settings
+from skhmmgmm._estimator.mixture_methods import MixtureMethods
+from skhmmgmm._estimator.mixture_state import fitted_attributes
+from skhmmgmm._estimator.progress import warn_unconverged
+from skhmmgmm._estimator.table import copy_columns
+from skhmmgmm._fitting.selection import CRITERIA, Selection
+from skhmmgmm._model.covariance import COVARIANCE_TYPES
+from skhmmgmm.mixture import GaussianMixtureEM
+
+
+class GaussianMixtureIC(MixtureMethods):
+    """Gaussian mixture whose size and covariance type are chosen by BIC, AIC or ICL.
+
+    Every candidate gets a quick fit, and those that could still win a thorough one. A
+    fit with a collapsed component never wins over a sound one, and a component narrower
+    than the data's rounding (variance under step^2 / 12) counts as collapsed. Nor does
+    a fit win by centring slightly wider components on the rounded values.
+
+    Parameters
+    ----------
+    n_components : int or list of int, default=9
+        The sizes to try; an int means 1 up to it. Sizes above the number of rows are
+        left out.
+    covariance_type : "all", str or list of str, default="all"
+        Of "full", "tied", "diag" and "spherical".
+    criterion : {"bic", "aic", "icl"}, default="bic"
+        ICL is BIC plus twice the entropy of the posteriors, and so favours clusters
+        that are well apart.
+    n_jobs : int, default=None
+        How many candidates are fitted at a time, in threads; -1 is one for each core.
+        It does not change the result.
+    random_state : int, RandomState or Generator, default=None
+    device : str, default="auto"
+        As in `GaussianMixtureEM`.
+
+    Attributes
+    ----------
+    best_estimator_ : GaussianMixtureEM
+    best_params_ : dict
+        Its `n_components` and `covariance_type`.
+    best_index_ : int
+        Its place in `results_`.
+    results_ : dict of columns of shape (n_candidates,)
+        `params`, `param_n_components`, `param_covariance_type`, `log_likelihood`,
+        `n_parameters`, `aic`, `bic`, `icl` (if that is the criterion), `degenerate` and
+        `rank` (1 is the best). Lower criteria are better; those of candidates far from
+        the best come from the quick fit, and may be a little high.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from skhmmgmm import GaussianMixtureIC
+    >>> GaussianMixtureIC(random_state=0).fit(load_iris().data).best_params_
+    {'n_components': 2, 'covariance_type': 'full'}
+    """
+
+    def __init__(
+        self,
+        n_components: Any = 9,
+        *,
+        covariance_type: Any = "all",
+        criterion: str = "bic",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        device: str = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.criterion = criterion
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.device = device
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "best_estimator_")
+
+    def _mixture(self) -> GaussianMixtureEM:
+        return self.best_estimator_
+
+    def _grid(self, data: MixtureData) -> list[dict[str, Any]]:
+        sizes, types = self.n_components, self.covariance_type
+        if isinstance(sizes, Integral | str) or not np.iterable(sizes):
+            most = checks.check_integer("n_components", sizes, 1, checks.MOST_COMPONENTS)
+            sizes = range(1, most + 1)
+        sizes = sorted({checks.check_integer("n_components", size, 1) for size in sizes})
+        if isinstance(types, str) or not np.iterable(types):
+            types = COVARIANCE_TYPES if types == "all" else [types]
+        if not (sizes and len(types)):
+            raise ValueError("n_components or covariance_type is empty. List what to try.")
+        check_trainable(self, data, sizes[0])
+        sizes = [size for size in sizes if size <= max(sizes[0], data.n_weighted)]
+        return [
+            {"n_components": size, "covariance_type": name}
+            for name, size in product(types, sizes)
+        ]
+
+    def _run_all(self, function: Callable[[Any], Any], tasks: Iterable[Any]) -> list[Any]:
+        quiet = delayed(np.errstate(all="ignore")(function))
+        return list(Parallel(self.n_jobs, require="sharedmem")(map(quiet, tasks)))
+
+    @checks.fitting
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the candidates and keep the best.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            NaN marks a missing value, which is integrated out.
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+        """
+        criterion = checks.check_choice("criterion", self.criterion, CRITERIA)
+        data = read_rows(self, X, sample_weight, self.device)
+        grid = self._grid(data)
+        settings = [read_settings(GaussianMixtureEM(**own), data.shape[1]) for own in grid]
+        random = checks.generator(self.random_state)
+        selection = Selection(data, settings, criterion, random, self._run_all)
+        candidates, ranking = selection.candidates, selection.ranking()
+
+        self.best_index_, self.best_params_ = ranking[0], grid[ranking[0]]
+        self.results_ = {
+            "params": grid,
+            **{f"param_{key}": np.array([own[key] for own in grid]) for key in grid[0]},
+            **{
+                key: np.array([own.scores[key] for own in candidates])
+                for key in candidates[0].scores
+            },
+            "degenerate": np.array(selection.is_degenerate()),
+            "rank": np.argsort(ranking) + 1,
+        }
+        best = GaussianMixtureEM(
+            **self.best_params_, random_state=self.random_state, device=self.device
+        )
+        run, converged, *_ = candidates[self.best_index_]
+        vars(best).update(fitted_attributes(run, converged, True, best.max_iter))
+        copy_columns(self, best)
+        self.best_estimator_ = best
+        if not converged:
+            warn_unconverged(best)
+        best._warn_if_degenerate()
+        return self
