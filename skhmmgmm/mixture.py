@@ -242,13 +242,13 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         if earlier is not None:
             order = matching_order(point.model, point.following, earlier)
             mixture = point.model.reordered(point.following, order)
-            vars(self).update(parameter_attributes(point.model, mixture))
+            self.__dict__.update(parameter_attributes(point.model, mixture))
 
     def _absorb(self, batch: MixtureData, settings: MixtureSettings) -> None:
         model, mixture = stored_model(self, settings)
         seen = self._stream["weight"]
         mixture, self.lower_bound_ = online_step(model, mixture, batch, seen)
-        vars(self).update(parameter_attributes(model, mixture))
+        self.__dict__.update(parameter_attributes(model, mixture))
         self._stream = self._stream | {"weight": seen + batch.total_weight}
         self.lower_bounds_ = [self.lower_bound_]
         self.n_iter_: int = self.n_iter_ + 1

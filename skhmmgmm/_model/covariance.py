@@ -140,7 +140,7 @@ def _hold(covariance: Array, floor: Floor) -> tuple[Array, Array, int]:
     n_held = int((values < 1 + 1e-3).sum())
     roots = np.sqrt(np.maximum(values, 1))
     # Factoring the root, not the product, keeps the thin axes accurate.
-    upper = np.linalg.qr((vectors / roots).T[:, ::-1], mode="r")[::-1, ::-1].T
+    upper = np.flip(np.linalg.qr((vectors / roots).T[:, ::-1], mode="r")).T
     root = vectors * roots * unit[:, None]
     return root @ root.T, upper * np.sign(upper.diagonal()) / unit[:, None], n_held
 
@@ -163,7 +163,8 @@ class Full(CovarianceType):
     def product(self, left: Array, right: Array) -> Array:
         return left @ right
 
-    apply = product
+    def apply(self, matrices: Array, vectors: Array) -> Array:
+        return matrices @ vectors
 
     def precisions(self, factors: Array) -> Array:
         return factors @ factors.mT

@@ -56,9 +56,8 @@ class HMMModel:
         self.n_states = n_states = len(mask)
         self.known_column = known_column
         known: Any = () if known_column is None else (KnownState(known_column, n_states),)
-        self.structure = Structure(
-            n_states, *(basis.inputs for basis in bases), (*families, *known)
-        )
+        u, v, w = (basis.inputs for basis in bases)
+        self.structure = Structure(n_states, u, v, w, (*families, *known))
         start, transition, emission = (len(basis.prior) for basis in bases)
         self.initial = Coefficients(
             np.zeros((1, n_states, start)),

@@ -91,4 +91,4 @@ def power_of_two(exponent: Array) -> Array:
 
 def binary_exponent(lanes: Array) -> Array:
     """Return floor(log2(lanes)), for positive normal numbers."""
-    return (np.frexp(lanes)[1] - 1).astype(lanes.dtype)
+    return np.asarray(np.frexp(lanes)[1] - 1, lanes.dtype)

@@ -135,6 +135,7 @@ class NumpyMixtureData:
         n_components, d = gaussians.means.shape
         model = _kernel_model(gaussians, self.dtype)
         blocks, tile_rows = self._plan(gaussians)
+        shape: tuple[int, ...]
         if model.diagonal is not None:
             shape = n_components, 1, d
         elif model.tied is not None:
