@@ -28,3 +28,12 @@ def to_numpy(array: Array) -> Array:
         return array
     is_half = array.is_floating_point() and array.element_size() < 4
     return (array.float() if is_half else array).numpy(force=True)
+
+
+def is_dask(value: Any) -> bool:
+    """Tell if a value is a lazy Dask collection, without importing Dask."""
+    kind = type(value)
+    # xarray's classes have the method even when they hold NumPy arrays.
+    return hasattr(kind, "__dask_graph__") and (
+        kind.__module__.startswith("dask") or value.__dask_graph__() is not None
+    )
