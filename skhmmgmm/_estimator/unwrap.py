@@ -6,13 +6,12 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 
-def unwrap(estimator: Any, X: Any, *kinds: type) -> tuple[Any, Any]:
-    """Return the model of one of these kinds, and X (unless None) as it reaches it."""
+def find_model(estimator: Any, *kinds: type) -> tuple[Any, list[Any]]:
+    """Return the model of one of these kinds, and the transformers before it."""
+    steps = []
     while not isinstance(estimator, kinds):
         if isinstance(estimator, Pipeline):
-            for _, step in estimator.steps[:-1]:
-                if X is not None and step not in (None, "passthrough"):
-                    X = step.transform(X)
+            steps += [s for _, s in estimator.steps[:-1] if s not in (None, "passthrough")]
             estimator = estimator[-1]
         elif isinstance(estimator, FrozenEstimator):
             estimator = estimator.estimator
@@ -24,4 +23,17 @@ def unwrap(estimator: Any, X: Any, *kinds: type) -> tuple[Any, Any]:
                 f"{' or '.join(kind.__name__ for kind in kinds)}, or a Pipeline or a "
                 "search (fitted, with refit) that ends in one."
             )
-    return estimator, X
+    return estimator, steps
+
+
+def transformed(X: Any, steps: list[Any]) -> Any:
+    """Pass X through fitted transformers."""
+    for step in steps:
+        X = step.transform(X)
+    return X
+
+
+def unwrap(estimator: Any, X: Any, *kinds: type) -> tuple[Any, Any]:
+    """Return the model of one of these kinds, and X as it reaches it."""
+    model, steps = find_model(estimator, *kinds)
+    return model, transformed(X, steps)

@@ -1,0 +1,146 @@
+"""Each state's weights, with their intervals."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from skhmmgmm._core.types import Array
+from skhmmgmm._estimator.checks import check_choice
+from skhmmgmm._estimator.layout import PARTS
+from skhmmgmm._estimator.unwrap import transformed
+from skhmmgmm.classifier import ConditionalHMMClassifier
+from skhmmgmm.plot._source import HMMS, fitted_model, input_names, model_names
+from skhmmgmm.plot._style import Display, state_colors
+
+
+class CoefficientDisplay(Display):
+    """An HMM's weights in each state, with 95% intervals.
+
+    There is a panel for each label, output or state entered, and within a feature the
+    states stand in order. A weight that the data do not identify is hollow, has no
+    interval and may lie outside the view.
+
+    Parameters
+    ----------
+    table : dict or DataFrame
+        The result of `coef_table`.
+    part : {"emission", "transition", "start"}, default="emission"
+    ylabel : str, default="weight"
+
+    Attributes
+    ----------
+    points_ : dict of matplotlib PathCollection
+    intervals_ : dict of matplotlib LineCollection
+        By the table's `target`; under None for the start.
+    axes_ : ndarray of matplotlib Axes
+        The panels.
+    ax_ : matplotlib Axes
+        The space that they share.
+    figure_ : matplotlib Figure
+    """
+
+    def __init__(self, table: Any, *, part: str = "emission", ylabel: str = "weight") -> None:
+        self.table, self.part, self.ylabel = table, part, ylabel
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        *,
+        part: str = "emission",
+        known_states: Any = None,
+        ax: Any = None,
+    ) -> Self:
+        """Draw the contrasts of `coef_table`, in the units that the model sees.
+
+        The intervals cost two passes over the data for each parameter. For a large model,
+        call `coef_table` once, and draw its parts with `CoefficientDisplay(table).plot()`.
+
+        Parameters
+        ----------
+        estimator : fitted HMM, or a Pipeline or search that ends in one
+        X, y, known_states : as in `fit`
+            The training data.
+        part : {"emission", "transition", "start"}, default="emission"
+        ax : matplotlib Axes, default=None
+            None makes a new figure.
+
+        Returns
+        -------
+        display : CoefficientDisplay
+        """
+        check_choice("part", part, PARTS)
+        model, steps = fitted_model(estimator, *HMMS)
+        table = model.coef_table(transformed(X, steps), y, known_states=known_states)
+        names = dict(zip(input_names(model), model_names(model, steps), strict=True))
+        table["feature"] = np.array([names.get(name, name) for name in table["feature"]])
+        ylabel = {"start": "log-odds against state 0", "transition": "log-odds against staying"}
+        if isinstance(model, ConditionalHMMClassifier):
+            first = model.classes_[0] if model.n_outputs_ == 1 else "the first class"
+            ylabel["emission"] = f"log-odds against {first}"
+        return cls(table, part=part, ylabel=ylabel.get(part, "weight")).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the figure.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+
+        Returns
+        -------
+        self
+        """
+        is_shown = np.asarray(self.table["part"]) == self.part
+        if not is_shown.any():
+            raise ValueError(
+                f"The model has no {self.part} weights to compare, as with one state or one "
+                "class. Choose another part."
+            )
+        states, targets, features, *numbers = (
+            np.asarray(self.table[name])[is_shown]
+            for name in ("state", "target", "feature", "estimate", "lower", "upper")
+        )
+        if self.part == "start":
+            targets = np.full(len(states), None)
+        names, count = list(dict.fromkeys(features)), states.max() + 1
+        places = np.array([names.index(name) for name in features], float)
+        places += (states - (count - 1) / 2) * min(0.12, 0.8 / count)
+        colors = state_colors(count)[states]
+        shown = list(dict.fromkeys(targets.tolist()))
+        shown = sorted(shown) if self.part == "transition" else shown
+        width = np.clip(len(names) * max(0.7, count / 16), 3.0, 12 / np.sqrt(len(shown)))
+        self.axes_ = self._panels(ax, len(shown), (width, 2.8), self.ylabel)
+        self.points_, self.intervals_ = {}, {}
+        for panel, target in zip(self.axes_, shown, strict=True):
+            own = targets == target
+            estimates, lower, upper = (values[own] for values in numbers)
+            self.intervals_[target] = panel.vlines(places[own], lower, upper, colors[own])
+            self.points_[target] = panel.scatter(
+                places[own],
+                estimates,
+                s=24 if count <= 8 else 9,
+                facecolors=np.where(np.isnan(lower)[:, None], 1.0, colors[own]),
+                edgecolors=colors[own],
+                zorder=3,
+            )
+            panel.axhline(0, color="0.7", linewidth=0.8, zorder=0)
+            titles = {"start": "first state", "transition": f"into state {target}"}
+            panel.set_title(titles.get(self.part, str(target)), size="medium")
+            is_crowded = len(names) * max(map(len, names)) > 10 * width
+            slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+            panel.set_xticks(range(len(names)), names, **(slant if is_crowded else {}))
+        panel.set_xlim(-0.5, len(names) - 0.5)
+        _view_intervals(panel, *numbers[1:])
+        self._legend(np.unique(states), "from state" if self.part == "transition" else "state")
+        return self
+
+
+def _view_intervals(ax: Any, lower: Array, upper: Array) -> None:
+    """Keep weights that ran off to infinity from setting the scale."""
+    if np.isfinite(lower).any():
+        low, high = min(0, np.nanmin(lower)), max(0, np.nanmax(upper))
+        bottom, top = ax.get_ylim()
+        ax.set_ylim(max(bottom, 2 * low - high), min(top, 2 * high - low))

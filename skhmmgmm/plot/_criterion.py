@@ -1,0 +1,94 @@
+"""A mixture search's criterion against the number of components."""
+
+from itertools import cycle
+from typing import Any, Self
+
+import numpy as np
+
+from skhmmgmm._model.covariance import COVARIANCE_TYPES
+from skhmmgmm.plot._source import fitted_model
+from skhmmgmm.plot._style import Display, state_colors, whole_ticks
+from skhmmgmm.selection import GaussianMixtureIC
+
+
+class CriterionDisplay(Display):
+    """An information criterion against the number of components, per covariance type.
+
+    The chosen model is ringed. A collapsed fit's criterion means nothing, so it leaves a
+    gap in its line and a cross at the top.
+
+    Parameters
+    ----------
+    results : dict
+        The `results_` of a `GaussianMixtureIC`.
+    criterion : str, default="bic"
+        The column to draw.
+
+    Attributes
+    ----------
+    lines_ : dict of matplotlib Line2D
+        By covariance type.
+    best_ : matplotlib Line2D
+    ax_ : matplotlib Axes
+    figure_ : matplotlib Figure
+    """
+
+    def __init__(self, results: dict[str, Any], *, criterion: str = "bic") -> None:
+        self.results, self.criterion = results, criterion
+
+    @classmethod
+    def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
+        """Draw the criterion by which a search chose.
+
+        Parameters
+        ----------
+        estimator : fitted GaussianMixtureIC, or a Pipeline that ends in one
+        ax : matplotlib Axes, default=None
+            None makes a new figure.
+
+        Returns
+        -------
+        display : CriterionDisplay
+        """
+        search, _ = fitted_model(estimator, GaussianMixtureIC)
+        return cls(search.results_, criterion=search.criterion).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """Draw the figure.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, default=None
+
+        Returns
+        -------
+        self
+        """
+        ax, results = self._claim(ax), self.results
+        sizes, types = results["param_n_components"], results["param_covariance_type"]
+        best, collapsed = np.argmin(results["rank"]), results["degenerate"]
+        is_shown = ~collapsed | (results["rank"] == 1)
+        values = np.where(is_shown, results[self.criterion], np.nan)
+        top = ax.get_xaxis_transform()
+        self.lines_ = {}
+        styles = zip(COVARIANCE_TYPES, state_colors(4), cycle("os^D"))
+        for level, (name, color, marker) in enumerate(styles):
+            if (own := types == name).any():
+                (self.lines_[name],) = ax.plot(
+                    sizes[own], values[own], color=color, marker=marker, ms=5, label=name
+                )
+                crossed = sizes[own & collapsed]
+                heights = np.full(len(crossed), 0.98 - 0.025 * level)
+                ax.plot(crossed, heights, "x", color=color, ms=5, transform=top)
+        if collapsed.any():
+            ax.plot([], [], "kx", ms=5, label="collapsed")
+            ax.margins(y=0.15)
+        (self.best_,) = ax.plot(
+            sizes[best], values[best], "ko", ms=13, mfc="none", label="chosen"
+        )
+        ax.set(
+            xlabel="number of components", ylabel=f"{self.criterion.upper()} (lower is better)"
+        )
+        whole_ticks(ax.xaxis)
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        return self

@@ -1,0 +1,76 @@
+"""Picking one sequence out of X and y, with its times as the user holds them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skhmmgmm._core.types import Array
+from skhmmgmm._estimator.columns import factorize
+from skhmmgmm._estimator.layout import DECLARE_ORDER
+from skhmmgmm._estimator.table import Table
+from skhmmgmm._estimator.targets import target_columns
+from skhmmgmm._estimator.unwrap import transformed
+from skhmmgmm.plot._source import input_names, known_names, on_axis, take
+
+
+class OneSequence(NamedTuple):
+    """A sequence in time order: `X` as the model takes it, `y` and y's `columns`."""
+
+    X: Any
+    y: Any
+    columns: list[Any]
+    times: Array
+    time_name: str
+
+
+def pick_sequence(model: Any, steps: list[Any], X: Any, y: Any, sequence: Any) -> OneSequence:
+    """Return the sequence with this id, or place in a stack; None is the first."""
+    table = model._table(transformed(X, steps))
+    columns, _ = target_columns(y, table.leading, n_outputs=model.n_outputs_)
+    if len(table.leading) == 2:
+        count, length = table.leading
+        if sequence not in (None, *range(count)):
+            raise ValueError(f"sequence must be a place in the stack, 0 to {count - 1}.")
+        rows = np.arange(length) + length * int(sequence or 0)
+        own = take(table.values, rows)[None], take(y, rows[:1] // length)
+        return OneSequence(*own, [take(c, rows) for c in columns], np.arange(length), "step")
+    if not model._layout["time"]:
+        raise ValueError(f"X is a bare table, so it has no sequence to draw. {DECLARE_ORDER}")
+
+    names = known_names(model, steps)
+    given_names = input_names(steps[0]) if steps and names else []
+    names = names or input_names(model)
+
+    def original(position: int) -> tuple[Any, str]:
+        """Trace a column back by its name, since transformers may have rescaled it."""
+        for name in names[position], names[position].rpartition("__")[2]:
+            if name in given_names:
+                return Table(X).column(given_names.index(name)), name
+        return table.column(position), names[position]
+
+    rows = _rows_of([original(j)[0] for j in model._layout["ids"]], sequence, table.n_rows)
+    column, time_name = original(*model._layout["time"])
+    times = on_axis(take(column, rows))
+    order = np.argsort(times, kind="stable")
+    rows = rows[order]
+    own = take(table.values, rows), take(y, rows)
+    return OneSequence(*own, [take(c, rows) for c in columns], times[order], time_name)
+
+
+def _rows_of(ids: list[Any], sequence: Any, n_rows: int) -> Array:
+    if sequence is not None and not ids:
+        raise ValueError("The model has no sequence_col, so X is one sequence. Drop sequence=.")
+    keys = sequence if len(ids) > 1 and isinstance(sequence, tuple | list) else [sequence]
+    matches = np.full(n_rows, sequence is None or len(keys) == len(ids))
+    first = []
+    for place, column in enumerate(ids):
+        codes, values = factorize(column)
+        first.append(values.tolist()[codes[0]])
+        if sequence is None:
+            matches &= codes == codes[0]
+        elif matches.any():
+            matches &= np.array([*(value == keys[place] for value in values), False])[codes]
+    if not matches.any():
+        example = tuple(first) if len(ids) > 1 else first[0]
+        raise ValueError(f"X has no sequence {sequence!r}. Pass an id such as {example!r}.")
+    return np.flatnonzero(matches)

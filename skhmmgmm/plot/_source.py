@@ -1,0 +1,78 @@
+"""The model behind a figure, and the user's names and values for its columns."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import check_is_fitted
+
+from skhmmgmm._core.types import Array
+from skhmmgmm._estimator.columns import as_array, as_times, is_from
+from skhmmgmm._estimator.unwrap import find_model
+from skhmmgmm.classifier import ConditionalHMMClassifier
+from skhmmgmm.regressor import ConditionalHMMRegressor
+
+HMMS = ConditionalHMMClassifier, ConditionalHMMRegressor
+
+
+def fitted_model(estimator: Any, *kinds: type) -> tuple[Any, list[Any]]:
+    """Return the fitted model of one of these kinds, and the transformers before it."""
+    model, steps = find_model(estimator, *kinds)
+    check_is_fitted(model)
+    return model, steps
+
+
+def input_names(estimator: Any) -> list[str]:
+    """Return the names of the columns that an estimator was fitted on, or number them."""
+    numbered = (f"x{j}" for j in range(getattr(estimator, "n_features_in_", 0)))
+    return list(getattr(estimator, "feature_names_in_", numbered))
+
+
+def known_names(model: Any, steps: list[Any]) -> list[str]:
+    """Return the names that the model or its transformers give its columns, if any."""
+    if hasattr(model, "feature_names_in_"):
+        return input_names(model)
+    names = None
+    for step in steps:
+        try:
+            names = step.get_feature_names_out(
+                None if hasattr(step, "feature_names_in_") else names
+            )
+        except AttributeError:  # a transformer need not name its outputs
+            return []
+    return [] if names is None else list(names)
+
+
+def model_names(model: Any, steps: list[Any]) -> list[str]:
+    """Name the model's columns, or number them."""
+    return known_names(model, steps) or input_names(model)
+
+
+def take(values: Any, rows: Array) -> Any:
+    """Return a copy of some rows of X or y; a tensor's come to the host."""
+    if sparse.issparse(values):
+        return sparse.csr_array(values)[rows]
+    if type(values).__module__.startswith(("pandas", "polars")) or hasattr(values, "iloc"):
+        return _safe_indexing(values, rows)
+    return as_array(values)[rows]
+
+
+def some_rows(n_rows: int, most: int) -> Array:
+    """Choose at most so many rows at random, the same on every call."""
+    if n_rows <= most:
+        return np.arange(n_rows)
+    return np.random.default_rng(0).choice(n_rows, most, replace=False)
+
+
+def on_axis(column: Any) -> Array:
+    """Return numbers or times as an axis takes them; durations become seconds."""
+    if is_from("pandas", column, "Series") and hasattr(column.array, "to_timestamp"):
+        column = column.dt.to_timestamp()
+    times = as_times(column)
+    assert times is not None  # the model has read this column
+    if times.kind != "clock":
+        return times.ticks
+    if str(column.dtype).lower().startswith(("timedelta", "duration")):
+        return times.ticks * times.unit
+    return (times.ticks * (times.unit * 1e6)).round().astype("M8[us]")
