@@ -41,31 +41,53 @@ class _Stream:
         return np.exp(self._log_proba) if self.n_steps else None
 
     def _features(self, x: Any) -> Array:
+        values = self._select(x)
+        if type(values) is np.ndarray and values.dtype == np.float64:
+            return values
+        try:
+            return np.array(as_numbers(values))
+        except ValueError as error:
+            raise ValueError(f"The features in x must be numbers, but {error}.") from None
+
+    def _select(self, x: Any) -> Any:
         features, inputs = self._columns
         if type(x) is not np.ndarray:
             names = getattr(self.model, "feature_names_in_", None)
-            if names is not None and hasattr(x, "keys"):
+            if names is not None and hasattr(x, "keys") and getattr(x, "ndim", 1) == 1:
                 if absent := [name for name in names[features] if name not in x]:
                     raise ValueError(f"x lacks the features {absent}. Add them.")
-                return as_numbers([x[name] for name in names[features]])
+                return [x[name] for name in names[features]]
             x = as_array(x)
         if x.shape == (self.model.n_features_in_,):
-            x = x.take(features)
-        elif x.shape == inputs.shape:
-            x = x.take(inputs.searchsorted(features))
-        else:
-            raise ValueError(
-                f"x has shape {x.shape}, but must be one row of X, of shape "
-                f"({self.model.n_features_in_},). Its id, time and previous-label columns "
-                "may be left out."
-            )
-        return x if x.dtype == np.float64 else as_numbers(x)
+            return x.take(features)
+        if x.shape == inputs.shape:
+            return x.take(inputs.searchsorted(features))
+        raise ValueError(
+            f"x has shape {x.shape}, but must be one row of X, of shape "
+            f"({self.model.n_features_in_},), such as X[t] or df.iloc[t]. Its id, time and "
+            "previous-label columns may be left out."
+        )
 
     def _means(self, x: Any) -> Array:
         return self._filter.means(self._log_proba, self._features(x))
 
     def _target(self, value: Any, output: int) -> float:
-        return float(self.model._encode(np.array([value], object), output)[0])
+        if is_missing(value):
+            return np.nan
+        return float(self.model._encode(np.fromiter([value], object), output)[0])
+
+    def _targets(self, y: Any) -> list[float]:
+        n_outputs = self.model.n_outputs_
+        if hasattr(y, "tolist"):  # arrays, tensors and their scalars
+            y = y.tolist()
+        is_row = isinstance(y, list) or (isinstance(y, tuple) and self.model._has_output_axis)
+        values = y if is_row else [y] * (n_outputs if is_missing(y) else 1)
+        if len(values) != n_outputs:
+            raise ValueError(
+                f"y has {len(values)} values, but the model has {n_outputs} outputs. Pass "
+                "one for each."
+            )
+        return [self._target(value, output) for output, value in enumerate(values)]
 
     def update(self, x: Any, y: Any) -> Self:
         """Move on by one row.
@@ -82,20 +104,8 @@ class _Stream:
         -------
         self
         """
-        n_outputs = self.model.n_outputs_
-        values = (
-            list(y)
-            if np.iterable(y) and not isinstance(y, str | bytes) and getattr(y, "ndim", 1)
-            else None
-        )
-        values = values or [y] * (n_outputs if y is None else 1)
-        if len(values) != n_outputs:
-            raise ValueError(
-                f"y has {len(values)} values, but the model has {n_outputs} outputs. Pass one "
-                "for each."
-            )
-        targets = [self._target(value, output) for output, value in enumerate(values)]
-        self._log_proba = self._filter.update(self._log_proba, self._features(x), targets)
+        features, targets = self._features(x), self._targets(y)
+        self._log_proba = self._filter.update(self._log_proba, features, targets)
         self.n_steps += 1
         return self
 
@@ -163,11 +173,11 @@ class RegressorStream(_Stream):
     """
 
     def _target(self, value: Any, output: int) -> float:
-        if isinstance(value, float | int | np.number) and abs(value) < np.inf:
+        if isinstance(value, float | int) and abs(value) < np.inf:
             is_count = value >= 0 and value == int(value)
             if is_count or self.model._emission_kind[0] != "poisson":
                 return float(value)
-        return np.nan if is_missing(value) else super()._target(value, output)
+        return super()._target(value, output)
 
     def predict(self, x: Any) -> Any:
         """Return the expected outcome of the next row, without moving on.

@@ -75,6 +75,17 @@ def _pool() -> tuple[ThreadPoolExecutor, int]:
         return _state.pools[n_threads], n_threads
 
 
+def _submit(
+    pool: ThreadPoolExecutor, function: Callable[[Task], Result], task: Task
+) -> Future[Result]:
+    try:
+        return pool.submit(function, task)
+    except RuntimeError:  # pools close when the main thread ends, and others may go on
+        done: Future[Result] = Future()
+        done.set_result(function(task))
+        return done
+
+
 def ordered_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
     """Run tasks on the pool and yield their results in order.
 
@@ -92,7 +103,7 @@ def ordered_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> It
         running: deque[Future[Result]] = deque()
         try:
             for task in tasks:
-                running.append(pool.submit(function, task))
+                running.append(_submit(pool, function, task))
                 if len(running) >= 4 * n_threads:
                     yield running.popleft().result()
             while running:

@@ -11,7 +11,8 @@ from sklearn.callback import with_callbacks
 from sklearn.utils import check_random_state
 
 from skhmmgmm._core.threads import single_threaded_blas
-from skhmmgmm._core.types import Array, to_numpy
+from skhmmgmm._core.types import Array
+from skhmmgmm._estimator.columns import as_array, as_numbers
 
 MOST_STATES = 512
 MOST_CLASSES = 100_000
@@ -72,9 +73,17 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> Any:
     raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
 
 
+def _numbers(name: str, value: Any) -> Array:
+    try:
+        array = as_array(value)
+        return as_numbers(array.ravel()).reshape(array.shape)
+    except ValueError as error:
+        raise ValueError(f"{name} must be an array of numbers, but {error}.") from None
+
+
 def check_shape(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     """Return a parameter as a new float64 array of the given shape, free of NaN."""
-    array = np.array(to_numpy(value), np.float64, order="C")
+    array = np.array(_numbers(name, value), order="C")
     if array.shape != shape:
         raise ValueError(
             f"The parameter '{name}' should have the shape of {shape}, but got {array.shape}."
@@ -88,7 +97,7 @@ def check_weights(sample_weight: Any, shape: tuple[int, ...]) -> Array | None:
     """Return weights as float64, flattened; None stays None."""
     if sample_weight is None:
         return None
-    weights = np.asarray(to_numpy(sample_weight), np.float64)
+    weights = _numbers("sample_weight", sample_weight)
     if weights.ndim == 0:
         weights = np.full(shape, weights)
     if weights.shape != shape:

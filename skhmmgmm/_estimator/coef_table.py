@@ -32,7 +32,7 @@ def tabulate(
         "estimate": float,
         "std_error": float,
     }
-    table = {
+    table: dict[str, Array] = {
         name: np.fromiter((row[j] for row in rows), object).astype(kind)
         for j, (name, kind) in enumerate(kinds.items())
     }

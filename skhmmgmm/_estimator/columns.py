@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skhmmgmm._core.types import Array, to_numpy
+from skhmmgmm._core.types import Array, is_dask, to_numpy
+
+_DATE, _DURATION = datetime.date | np.datetime64, datetime.timedelta | np.timedelta64
 
 
 def is_from(library: str, value: Any, name: str) -> bool:
@@ -17,6 +19,12 @@ def is_from(library: str, value: Any, name: str) -> bool:
 
 def as_array(values: Any) -> Array:
     """Convert to NumPy without turning numbers into text or rounding large integers."""
+    if is_dask(values):
+        raise TypeError(
+            "Got a Dask collection where data in memory is needed, and it is never "
+            "gathered silently. Pass X as a Dask collection too (the estimators' methods "
+            "take one), or call .compute() on this one, or on a part of it."
+        )
     array = np.asarray(to_numpy(values))
     if isinstance(values, list | tuple) and array.size:
         kind = array.dtype.kind
@@ -30,18 +38,26 @@ def as_array(values: Any) -> Array:
 
 def plain(column: Any) -> Any:
     """Return a NumPy array, unless the column's library holds it better."""
+    if type(column) is np.ndarray:
+        return column
+    if is_from("pandas.api.extensions", column, "ExtensionArray"):
+        column = sys.modules["pandas"].Series(column)
     if is_from("pandas", column, "Series"):
         return column.to_numpy() if isinstance(column.dtype, np.dtype) else column
     if is_from("polars", column, "Series"):
-        is_plain = column.dtype.is_numeric() and not column.has_nulls()
-        return column.to_numpy() if is_plain or column.dtype.is_float() else column
-    return column if type(column) is np.ndarray else as_array(column)
+        is_plain = column.dtype.is_integer() and not column.has_nulls()
+        if column.dtype.is_float() or (is_plain and "128" not in str(column.dtype)):
+            return column.to_numpy()
+        return column
+    return as_array(column)
 
 
 def is_missing(value: Any) -> bool:
     """Recognise None, NaN, NaT and pd.NA."""
     equal = value == value
-    return value is None or not (isinstance(equal, bool | np.bool_) and equal)
+    if isinstance(equal, bool | np.bool_):
+        return value is None or not equal
+    return equal is value  # pd.NA is what every comparison with it gives
 
 
 class Factors(NamedTuple):
@@ -67,7 +83,12 @@ def factorize(column: Any) -> Factors:
         return _sorted(codes, _objects(column.gather(firsts[:-1]).to_list()))
     if column.dtype == object:
         items = column.tolist()
-        numbers = {item: code for code, item in enumerate(dict.fromkeys(items))}
+        try:
+            numbers = {item: code for code, item in enumerate(dict.fromkeys(items))}
+        except TypeError as error:
+            raise TypeError(
+                f"Ids and labels must be hashable ({error}). Use numbers, text or tuples."
+            ) from None
         codes = np.fromiter(map(numbers.__getitem__, items), np.intp, len(items))
         return _sorted(codes, _objects(list(numbers)))
     if column.dtype.kind == "i" and column.size and 0 <= column.min() <= column.max() < 2**16:
@@ -120,7 +141,7 @@ def as_numbers(column: Any) -> Array:
     if any(issubclass(kind, str | bytes) for kind in kinds):
         text = next(item for item in items if isinstance(item, str | bytes))
         raise ValueError(f"it holds text such as {text!r}")
-    if any(issubclass(kind, datetime.date | datetime.timedelta) for kind in kinds):
+    if any(issubclass(kind, _DATE | _DURATION) for kind in kinds):
         raise ValueError("it holds dates or durations")
     if not kinds <= {float, int, bool}:
         array = _objects([np.nan if is_missing(item) else item for item in items])
@@ -142,16 +163,17 @@ def as_times(column: Any) -> Times | None:
         is_pandas = is_from("pandas", column, "Series")
         if column.isna().any() if is_pandas else column.has_nulls():
             return None
-        if is_pandas and hasattr(column.array, "freqstr") and column.dtype.kind == "O":
-            return Times(column.array.asi8, 1.0, "period")
-        if is_pandas and column.dtype.kind == "M" and getattr(column.dtype, "tz", None):
-            column = column.dt.tz_convert(None)  # UTC knows no daylight saving
+        if is_pandas and is_from("pandas", column.dtype, "PeriodDtype"):
+            return Times(column.array.asi8, 1.0, str(column.dtype))
+        if is_pandas and column.dtype.kind == "M":
+            # UTC knows no daylight saving.
+            column = column.dt.tz_convert(None) if _has_zone(column.dtype) else column
         column = column.to_numpy()
     if column.dtype == object:
         if any(map(is_missing, column)):
             return None
-        if hasattr(column[0], "ordinal"):
-            return Times(np.array([period.ordinal for period in column]), 1.0, "period")
+        if is_from("pandas", column[0], "Period"):
+            return as_times(sys.modules["pandas"].PeriodIndex(column).array)
         column = _typed_times(column)
     if column.dtype.kind in "mM":
         if np.isnat(column).any():
@@ -166,13 +188,17 @@ def as_times(column: Any) -> Times | None:
     return Times(as_numbers(column), 1.0, "number")
 
 
+def _has_zone(dtype: Any) -> bool:
+    return bool(getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None))
+
+
 def _typed_times(column: Array) -> Array:
     first = column[0]
     if isinstance(first, datetime.datetime) and first.tzinfo is not None:
         column = _objects([t.astimezone(datetime.UTC).replace(tzinfo=None) for t in column])
-    if isinstance(first, datetime.date | np.datetime64):
+    if isinstance(first, _DATE):
         return column.astype("M8[us]")
-    if isinstance(first, datetime.timedelta | np.timedelta64):
+    if isinstance(first, _DURATION):
         return column.astype("m8[us]")
     if all(isinstance(time, Integral) for time in column):
         return column.astype(np.int64)

@@ -49,18 +49,35 @@ def learn_label_map(column: Any, codes: Array, classes: Array, order: Order) -> 
     return {"values": keys, "codes": np.array(list(mapping.values()), np.float64)}
 
 
+def _past_outcomes(column: Any, rows: Array) -> Array:
+    try:
+        values = as_numbers(column)[rows]
+    except ValueError as error:
+        raise ValueError(
+            f"previous_label_col must hold the previous outcome, but {error}. Check it."
+        ) from None
+    if np.isinf(values).any():
+        raise ValueError("previous_label_col contains infinity. NaN marks a missing outcome.")
+    return values
+
+
 def learn_outcome_map(column: Any, outcomes: Array, order: Order) -> dict[str, Any]:
     """Check that a column is the shifted outcome, in any units; return those."""
     earlier, later = successive_rows(order)
-    given, wanted = as_numbers(column)[later], outcomes[earlier]
+    given, wanted = _past_outcomes(column, later), outcomes[earlier]
     both = (given == given) & (wanted == wanted)
-    given, wanted = given[both], wanted[both]
+    given, wanted, own = given[both], wanted[both], outcomes[later][both]
     if not both.any():
         raise ValueError(_NOT_SHIFTED)
-    slope = wanted.std() / given.std() if given.std() else 1.0
+    # The column may be rounded to float32, but not so far that y itself could pass.
+    spread, largest = wanted.std(), np.abs(wanted).max()
+    changes = (own - wanted)[own == own]
+    tolerance = min(1e-5 * spread + 1e-7 * largest, 1e-2 * spread)
+    if changes.size and np.ptp(changes):
+        tolerance = min(tolerance, 0.1 * np.ptp(changes))
+    slope = spread / given.std() if given.std() else 1.0
     for scale, shift in (1.0, 0.0), (slope, wanted.mean() - slope * given.mean()):
-        error = np.abs(given * scale + shift - wanted).max()
-        if error <= 1e-5 * wanted.std() + min(1e-7 * np.abs(wanted).max(), 1e-2 * wanted.std()):
+        if np.abs(given * scale + shift - wanted).max() <= tolerance + 1e-14 * largest:
             return {"scale": float(scale), "shift": float(shift)}
     raise ValueError(_NOT_SHIFTED)
 
@@ -70,13 +87,16 @@ def past_targets(column: Any, mapping: dict[str, Any], order: Order) -> Array:
     earlier, later = successive_rows(order)
     targets = np.full(order.offsets[-1], np.nan)
     if "scale" in mapping:
-        targets[earlier] = as_numbers(column)[later] * mapping["scale"] + mapping["shift"]
+        targets[earlier] = _past_outcomes(column, later) * mapping["scale"] + mapping["shift"]
         return targets
     codes, values = factorize(column)
     # A sequence's first value is ignored, whatever it is.
     used = np.bincount(codes[later] + 1, minlength=len(values) + 1)[1:] > 0
     renumbered = np.append(used.cumsum() - 1, -1)[codes[later]]
-    targets[earlier] = recode(
-        Factors(renumbered, values[used]), mapping["values"], mapping["codes"]
-    )
+    try:
+        targets[earlier] = recode(
+            Factors(renumbered, values[used]), mapping["values"], mapping["codes"]
+        )
+    except ValueError as error:
+        raise ValueError(f"previous_label_col has values not seen in fit. {error}") from None
     return targets

@@ -14,6 +14,15 @@ from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.hmm import Coefficients, count_parameters, forbid
 from skhmmgmm._model.regression import join
 
+_RANKS = {
+    "start_intercept": 1,
+    "start_coef": 2,
+    "transition_intercept": 2,
+    "transition_coef": 3,
+    "emission_intercept": 2,
+    "emission_coef": 3,
+}
+
 
 class HMMParameters(HMMMethods):
     """Turns `Coefficients` into fitted attributes, and checks given ones."""
@@ -66,6 +75,8 @@ class HMMParameters(HMMMethods):
         vars(self).update(
             self._parameter_attributes(Coefficients(start[None], transition, emissions))
         )
+        if len(layout["previous"]) not in (0, self.n_outputs_):
+            raise ValueError("previous_label_col must name one column for each output.")
         self._history_maps = [self._same_history(j) for j in range(len(layout["previous"]))]
         families: Any = self._fitted().structure.emissions
         sizes = [1 + len(part) for part in layout["parts"]]
@@ -95,17 +106,12 @@ class HMMParameters(HMMMethods):
 
     @classmethod
     def _from_arrays(cls, X: Any, given: dict[str, Any], parameters: dict[str, Any]) -> Self:
-        for name in (
-            "start_intercept",
-            "start_coef",
-            "transition_intercept",
-            "transition_coef",
-        ):
-            if np.ndim(array := to_numpy(given[name])):
+        for name, rank in _RANKS.items():
+            array = given[name]
+            if isinstance(array, list) and array and np.ndim(to_numpy(array[0])) == rank:
+                array = array[0]  # one for each output
+            if np.iterable(array):
                 parameters.setdefault("n_components", len(array))
-        first = given["emission_intercept"]
-        if not isinstance(first, list) and np.ndim(to_numpy(first)):
-            parameters.setdefault("n_components", len(first))
         return cls(**parameters)._adopt(X, given)
 
 

@@ -92,15 +92,12 @@ def order_rows(table: Table, layout: Layout, gaps: str) -> tuple[Order, str | No
             "The model was fitted on a stack, but X is a bare table, whose rows have no "
             "order. Pass X[None] for one sequence, or X[:, None] for independent rows."
         )
-    if not layout["time"]:
+    if not layout["time"] or table.n_rows == 1:
         length = table.leading[1] if is_stack else 1
         return Order(None, np.arange(0, table.n_rows + 1, length), None), None
 
-    ids, column = (
-        [table.column(j) for j in layout["ids"]],
-        table.column(*layout["time"]),
-    )
-    name = table.name(*layout["time"])
+    ids = [table.column(j) for j in layout["ids"]]
+    column, name = table.column(*layout["time"]), table.name(*layout["time"])
     try:
         times = as_times(column)
     except (ValueError, TypeError) as error:

@@ -39,7 +39,8 @@ def _scan(keys: Array | None, ticks: Array, heads: Array) -> tuple[int, float, f
             heads[count] = t
             count += 1
         else:
-            step = float(ticks[t] - ticks[t - 1])
+            # Nanoseconds three centuries apart overflow their difference.
+            step = abs(float(ticks[t] - ticks[t - 1])) if ticks[t] >= ticks[t - 1] else -1.0
             shortest, longest = min(shortest, step), max(longest, step)
     heads[count] = ticks.size
     return count, shortest + check, longest
@@ -66,11 +67,8 @@ def sequence_keys(columns: list[Any]) -> Array | None:
     if not columns:
         return None
     first = plain(columns[0])
-    if (
-        len(columns) == 1
-        and first.dtype in (np.int64, np.float64)
-        and type(first) is np.ndarray
-    ):
+    is_number = type(first) is np.ndarray and first.dtype in (np.int64, np.float64)
+    if is_number and len(columns) == 1:
         return first
     keys = _ranks(first).astype(np.int64, copy=False)
     for column in columns[1:]:
@@ -99,23 +97,17 @@ def arrange(
     if shortest <= 0 or ranks.max() + 1 < len(ranks):
         codes = np.repeat(ranks, np.diff(offsets))
         order = _sort(codes, ticks)
-        ticks = ticks.take(order)
-        offsets, shortest, longest = _runs(codes.take(order), ticks)
+        offsets, shortest, longest = _runs(codes.take(order), ticks.take(order))
     elif (ranks[1:] < ranks[:-1]).any():  # results must not depend on the rows' order
         sequences = np.argsort(ranks)
         lengths = np.diff(offsets)[sequences]
         order = runs(offsets[sequences], lengths)
         offsets = np.concat([[0], np.cumsum(lengths)])
-        ticks = (
-            ticks
-            if shortest == longest and step in (None, shortest * times.unit)
-            else ticks.take(order)
-        )
     if longest < 0:
         return Order(order, offsets, step)
 
     def steps() -> Array:
-        result = np.diff(ticks) * times.unit
+        result = np.diff(ticks if order is None else ticks.take(order)) * times.unit
         result[offsets[1:-1] - 1] = np.nan
         return result
 
@@ -130,7 +122,8 @@ def arrange(
             "is a duplicate time",
             "Times within a sequence must be distinct. If these rows belong to different "
             "sequences, name every id column in sequence_col; otherwise drop the repeats "
-            "(resampling with replacement makes them), and check time_col.",
+            "(resampling with replacement makes them), and check time_col: float32 "
+            "merges large times and ids, and local times need their time zone.",
         )
     if step is None:
         step = shortest * times.unit if shortest == longest else _lower_median(steps())
@@ -159,9 +152,10 @@ def arrange(
 
 def _sort(codes: Array, ticks: Array) -> Array:
     """Order by code and then by time, with one sort where the times are whole."""
-    elapsed = ticks - ticks.min()
-    span = float(elapsed.max()) + 1
-    if 0 < span * (float(codes.max()) + 1) < 2**62:
+    earliest = ticks.min()
+    span = float(ticks.max()) - float(earliest) + 1
+    if span * (float(codes.max()) + 1) < 2**62:
+        elapsed = ticks - earliest
         whole = elapsed.astype(np.int64, copy=False)
         if (whole == elapsed).all():
             return np.argsort(codes * (int(whole.max()) + 1) + whole)

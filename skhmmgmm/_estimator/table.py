@@ -35,6 +35,7 @@ class Table:
 
     def __init__(self, X: Any, stacks: bool = False) -> None:
         self.is_frame = False
+        self._names: list[Any] = []
         if type(X) is not np.ndarray:
             X = self._convert(X)
         ndim = len(X.shape)
@@ -54,13 +55,18 @@ class Table:
                 "of 1 is required. Check how X was selected."
             )
         self.values = X if ndim == 2 else X.reshape(self.n_rows, self.n_columns)
+        if sparse.issparse(X):
+            self.values = sparse.csr_array(self.values)
 
     def _convert(self, X: Any) -> Any:
         if is_from("pandas", X, "DataFrame") or is_from("polars", X, "DataFrame"):
             self.is_frame = True
+            self._names = X.columns if type(X.columns) is list else X.columns.tolist()
             return X
+        if is_from("polars", X, "LazyFrame"):
+            raise TypeError("X is a LazyFrame. Pass X.collect().")
         if sparse.issparse(X):
-            return sparse.csr_array(X) if X.ndim == 2 else X
+            return X
         if is_torch_array(X):
             return X.detach() if X.device.type != "cpu" else to_numpy(X)
         try:
@@ -73,7 +79,10 @@ class Table:
 
     def check_columns(self, estimator: Any, reset: bool) -> None:
         """Record the columns' count and names on an estimator, or compare with them."""
-        if self.is_frame or "feature_names_in_" in vars(estimator):
+        known = vars(estimator).get("feature_names_in_")
+        if not reset and known is not None and known.tolist() == self._names:
+            return
+        if self.is_frame or known is not None:
             validate_data(estimator, self.values, reset=reset, skip_check_array=True)
         elif reset:
             estimator.n_features_in_ = self.n_columns
@@ -86,29 +95,35 @@ class Table:
 
     def name(self, position: int) -> str:
         """Describe a column in a message."""
-        return repr(self.values.columns[position]) if self.is_frame else str(position)
+        return repr(self._names[position]) if self.is_frame else str(position)
 
     def positions(self, parameter: str, columns: Any) -> list[int]:
         """Resolve a parameter that names none, one or several columns."""
         if columns is None:
             return []
-        is_single = isinstance(columns, str) or not np.iterable(columns)
-        keys = [columns] if is_single else list(columns)
         if isinstance(columns, slice):
             return list(range(self.n_columns)[columns])
-        names = list(self.values.columns) if self.is_frame else []
-        positions = [self._position(parameter, key, names) for key in keys]
+        is_single = isinstance(columns, str) or not np.iterable(columns)
+        keys = [columns] if is_single else list(columns)
+        positions = [self._position(parameter, key) for key in keys]
+        if isinstance(columns, set | frozenset):
+            positions.sort()
         if len(set(positions)) < len(positions):
             raise ValueError(f"{parameter} names a column twice: {columns!r}. Drop one.")
         return positions
 
-    def _position(self, parameter: str, key: Any, names: list[Any]) -> int:
+    def _position(self, parameter: str, key: Any) -> int:
+        names = self._names
         if isinstance(key, Integral) and not isinstance(key, bool):
             if -self.n_columns <= int(key) < self.n_columns:
                 return int(key) % self.n_columns
             remedy = f"X has {self.n_columns} columns, counted from 0."
         elif isinstance(key, str) and key in names:
             return names.index(key)
+        elif self.is_frame and key in getattr(getattr(self.values, "index", 0), "names", ()):
+            remedy = "It is in the index: pass X.reset_index()."
+        elif any(str(name).endswith(f"__{key}") for name in names):
+            remedy = "Give the ColumnTransformer verbose_feature_names_out=False."
         elif names:
             remedy = f"Use a position, or one of X's columns: {names[:30]}."
         else:
@@ -142,11 +157,7 @@ class Table:
         has_nan, has_infinity = _scan(matrix, places)
         for found, what, remedy in (
             (has_infinity, "infinity", "Replace or drop such values."),
-            (
-                None if allow_gaps else has_nan,
-                "NaN",
-                "Impute it, as SimpleImputer does.",
-            ),
+            (None if allow_gaps else has_nan, "NaN", "Impute it, as SimpleImputer does."),
         ):
             if found is not None and found.any():
                 name = self.name(columns[found.argmax()])
@@ -154,25 +165,34 @@ class Table:
         return Numbers(matrix, places, has_nan is not None and bool(has_nan.any()))
 
     def _numeric_copy(self, columns: Sequence[int]) -> Array:
-        frame = self.values
-        if is_from("pandas", frame, "DataFrame") and len(columns) == self.n_columns:
+        is_single = False
+        if self.is_frame and len(columns):
+            frame = self.values
+            if len(columns) < self.n_columns:
+                is_run = columns[-1] - columns[0] + 1 == len(columns)  # a view, if possible
+                chosen = slice(columns[0], columns[-1] + 1) if is_run else list(columns)
+                frame = getattr(frame, "iloc", frame)[:, chosen]
             dtypes = set(frame.dtypes)
-            if all(isinstance(d, np.dtype) and d.kind in "iuf" for d in dtypes):
+            if all(map(_is_plain_number, dtypes)):
                 return frame.to_numpy()
-        is_single = self.is_frame and all(
-            str(dtype).lower().startswith("float32")
-            for dtype in np.array(list(frame.dtypes), object)[columns]
-        )
+            is_single = all(str(d).lower() in ("float32", "float[pyarrow]") for d in dtypes)
         matrix = np.empty((len(columns), self.n_rows), "f4" if is_single else "f8")
         for place, position in enumerate(columns):
             try:
                 matrix[place] = as_numbers(self.column(position))
-            except ValueError as error:
-                raise ValueError(
+            except (ValueError, TypeError) as error:
+                raise (TypeError if isinstance(error, TypeError) else ValueError)(
                     f"Column {self.name(position)} of X cannot be a feature: {error}. "
                     "Encode it as numbers (OneHotEncoder, for text), or leave it out."
                 ) from None
         return matrix.T
+
+
+def _is_plain_number(dtype: Any) -> bool:
+    """Tell if a frame's own `to_numpy` gives numbers for columns of this type."""
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "iuf"
+    return type(dtype).__name__ in ("Float64", "Float32", "Int64", "Int32")  # of Polars
 
 
 def copy_columns(source: Any, target: Any) -> None:
@@ -195,8 +215,10 @@ def frame_column(frame: Any, position: int) -> Any:
 def _scan(matrix: Array, columns: Array) -> tuple[Array | None, Array | None]:
     """Tell which columns have NaN, and which infinity; both are None if none has."""
     if sparse.issparse(matrix):
-        tests = np.isnan(matrix.data), np.isinf(matrix.data)
-        return tuple(np.isin(columns, matrix.indices[bad]) for bad in tests)  # type: ignore[return-value]
+        if np.isfinite(matrix.data).all():
+            return None, None
+        nan, infinity = (matrix.indices[test(matrix.data)] for test in (np.isnan, np.isinf))
+        return np.isin(columns, nan), np.isin(columns, infinity)
     on_device = is_torch_array(matrix)
     step = max(1, (_SCAN_NUMBERS << 9 * on_device) // matrix.shape[1])
     found = None

@@ -1,5 +1,6 @@
 """y as people hold it, read into float columns with NaN where it is missing."""
 
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
@@ -51,13 +52,13 @@ def output_names(y: Any, n_outputs: int) -> list[Any]:
     return [f"y{output}" for output in range(n_outputs)]
 
 
-def learn_classes(column: Any, declared: Any) -> tuple[Array, Array]:
-    """Return a column's classes, sorted, and its codes."""
+def learn_classes(column: Any, declared: Any, n_rows: int | None = None) -> tuple[Array, Array]:
+    """Return a column's classes, sorted, and its codes. It may stand for `n_rows` rows."""
     labels = factorize(column)
     if declared is not None:
         classes = declared_classes(declared)
         return classes, recode(labels, classes)
-    classes = labels.values
+    classes, n_rows = labels.values, n_rows or len(labels.codes)
     if labels.codes.min() < 0:
         raise ValueError(
             "y has missing labels (NaN or None). They are summed out if you list the "
@@ -72,18 +73,18 @@ def learn_classes(column: Any, declared: Any) -> tuple[Array, Array]:
             "Unknown label type: continuous. y holds fractions or infinity, not class "
             "labels. Use ConditionalHMMRegressor, bin y, or list the labels in classes=."
         )
-    if len(classes) > min(MOST_CLASSES, max(20, len(labels.codes) / 2)):
+    if len(classes) > min(MOST_CLASSES, max(20, n_rows / 2)):
         raise ValueError(
-            f"y has {len(classes):,} distinct values in {len(labels.codes):,} rows: it "
+            f"y has {len(classes):,} distinct values in {n_rows:,} rows: it "
             "looks like an id or a continuous target, not class labels. Check y, use "
             f"ConditionalHMMRegressor, or list up to {MOST_CLASSES:,} labels in classes=."
         )
-    return classes, recode(labels, classes)
+    return classes, labels.codes
 
 
 def declared_classes(declared: Any) -> Array:
     """Sort the `classes` parameter, as scikit-learn's scorers expect."""
-    labels = plain(list(declared) if isinstance(declared, set | range) else declared)
+    labels = plain(list(declared) if isinstance(declared, Set | range) else declared)
     if len(labels.shape) == 1 and 0 < len(labels) <= MOST_CLASSES:
         codes, classes = factorize(labels)
         if len(classes) == len(codes):
@@ -163,15 +164,23 @@ def _known_state_codes(known_states: Any, leading: tuple[int, ...], n_states: in
 
 
 def with_known_states(
-    sequences: Sequences, known_states: Any, leading: tuple[int, ...], mask: Array
+    sequences: Sequences,
+    known_states: Any,
+    leading: tuple[int, ...],
+    mask: Array,
+    row_numbers: Array | None = None,
 ) -> Sequences:
-    """Add known states, unless None, as the last target column."""
+    """Add known states, unless None, as the last target column.
+
+    `row_numbers` are the user's, if these rows are only some of theirs.
+    """
     if known_states is None:
         return sequences
     states = _known_state_codes(known_states, leading, len(mask))
     if (row := first_forbidden(states, sequences.order, sequences.offsets, mask)) is not None:
+        number = row if row_numbers is None else row_numbers[row]
         raise ValueError(
-            f"known_states gives row {row} the state {states[row]:.0f}, which "
+            f"known_states gives row {number} the state {states[row]:.0f}, which "
             "transition_mask forbids after the known states before it. Correct one of "
             "them."
         )
