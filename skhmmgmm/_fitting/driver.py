@@ -7,6 +7,8 @@ from skhmmgmm._fitting.ascent import Ascent, P
 
 # In a race, a run rests once this little is left per row.
 _RACE_TOL = 1e-5
+_SETTLING_STEPS = 60
+_MOST_CHALLENGES = 20
 
 
 class Limits(NamedTuple):
@@ -30,19 +32,42 @@ def advance(run: Ascent[P], n_steps: int, limits: Limits) -> Ascent[P]:
     return run
 
 
-def race(
-    starts: Iterable[Ascent[P]], first_round: int, limits: Limits, n_finalists: int = 1
-) -> list[Ascent[P]]:
-    """Drop the worse half of the runs after each round; rounds grow longer.
+def settle(run: Ascent[P], limits: Limits) -> Ascent[P]:
+    """Continue a run until it is near enough to its optimum to be judged."""
+    return advance(run, _SETTLING_STEPS, limits)
 
-    Returns the finalists, the best first.
-    """
+
+def race(starts: Iterable[Ascent[P]], first_round: int, limits: Limits) -> Ascent[P]:
+    """Drop the worse half of the runs after each round; rounds grow longer."""
     runs, n_steps = list(starts), first_round
-    while len(runs) > n_finalists:
+    while len(runs) > 1:
         runs = sorted((advance(run, n_steps, limits) for run in runs), key=standing)
-        runs = runs[: max(n_finalists, (len(runs) + 1) // 2)]
+        runs = runs[: (len(runs) + 1) // 2]
         n_steps += n_steps * 2 // 3
-    return runs
+    return runs[0]
+
+
+def improve(
+    best: Ascent[P],
+    challenger: Callable[[P], Ascent[P]],
+    n_rows: float,
+    limits: Limits,
+    patience: int,
+) -> Ascent[P]:
+    """Let runs that start near the best one challenge it, until `patience` have failed.
+
+    With many states, a random start rarely gets all of them right; mending the best run
+    one state at a time does.
+    """
+    best = settle(best, limits)
+    for _ in range(_MOST_CHALLENGES):
+        rival = settle(challenger(best.point), limits)
+        earlier, best = best, min(best, rival, key=standing)
+        gain = (best.point.objective - earlier.point.objective) * n_rows
+        patience -= gain < 1 and best.point.n_collapsed == earlier.point.n_collapsed
+        if not patience:
+            break
+    return best
 
 
 def finish(

@@ -1,6 +1,6 @@
 """Starts for the conditional HMM, and the choice among them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,16 @@ from skhmmgmm._core.hmm import HMMData, Sequences
 from skhmmgmm._core.numpy_core.hmm_blocks import design_of, gather
 from skhmmgmm._core.types import Array
 from skhmmgmm._fitting.ascent import Ascent
-from skhmmgmm._fitting.driver import Limits, advance, race
+from skhmmgmm._fitting.driver import Limits, advance, improve, race, settle
 from skhmmgmm._model.families.base import Excerpt, Starter
 from skhmmgmm._model.hmm import Coefficients, HMMModel, HMMPoint
+from skhmmgmm._model.regression import softened
 
+_N_STARTS = 16
 _FIRST_ROUND = 8
 _BOLDNESS = 1.0, 2.0, 0.5
+
+Run = Ascent[HMMPoint]
 
 
 class HMMSearch:
@@ -29,8 +33,10 @@ class HMMSearch:
     ) -> None:
         self.model, self.data, self.limits, self.random = model, data, limits, random
         self._excerpt = data.excerpt(self._excerpt_size(), random)
-        self._share = int(self._excerpt.offsets[-1]) / data.n_rows
-        self._local = data if self._share == 1 else data.holding(self._excerpt)
+        held = data.holding(self._excerpt)
+        # Starts race in this process, even where a cluster holds the same few rows.
+        is_same = held.n_rows == data.n_rows and type(held) is type(data)
+        self._local = data if is_same else held
         self._starters = self._make_starters()
 
     def _excerpt_size(self) -> int:
@@ -41,6 +47,7 @@ class HMMSearch:
         return size if self.data.n_rows > 2 * size else 2 * size
 
     def _run(self, model: HMMModel, start: Coefficients, data: HMMData) -> Ascent[Any]:
+        start = model.split(model.centred(np.concat(tuple(start.flat()), axis=None)))
         point = model.at(start, data, data.n_rows / self.data.n_rows)
         if point is None or np.isnan(point.objective):
             raise ValueError(
@@ -107,16 +114,49 @@ class HMMSearch:
             else:
                 yield self._start(number)
 
-    def resumed(self, start: Coefficients) -> Ascent[HMMPoint]:
+    def _regrouped(self, point: HMMPoint, dropped: int, halved: int) -> Coefficients:
+        """Give up one state, and split another in two."""
+        model, twins = self.model, [halved, dropped]
+        order = np.arange(model.n_states)
+        order[dropped] = halved
+        start, transition, emissions = model.reordered(point.coordinates, order)
+        transition[twins, twins[::-1], 0] -= self.random.choice([3.0, 3.0, 0.0])
+        return Coefficients(
+            softened(start),
+            softened(transition) * model.mask[..., None],
+            tuple(
+                family.parted(arrays, twins, self.random)
+                for family, arrays in zip(model.families, emissions, strict=True)
+            ),
+        )
+
+    def _regroupings(self, point: HMMPoint) -> Iterator[Coefficients]:
+        n_states = self.model.n_states
+        pairs = np.argwhere(~np.eye(n_states, dtype=bool))
+        for dropped, halved in self.random.permutation(pairs)[:_N_STARTS]:
+            yield self._regrouped(point, dropped, halved)
+
+    def _winner(self, starts: Iterable[Coefficients], first_round: int) -> Run:
+        runs = (self._run(self.model, start, self._local) for start in starts)
+        return race(runs, first_round, self.limits)
+
+    def resumed(self, start: Coefficients) -> Run:
         """Return a run on all the data from the given parameters."""
         return self._run(self.model, start, self.data)
 
-    def best_run(self, n_init: int | None) -> Ascent[HMMPoint]:
+    def best_run(self, n_init: int | None) -> Run:
         """Return the most promising of `n_init` runs (None for "auto"), on all the data."""
         n_states = self.model.n_states
-        count = 1 if n_states == 1 else n_init or min(12 * (n_states - 1), 48)
-        runs = (self._run(self.model, s, self._local) for s in self._starts(count))
-        (best,) = race(runs, _FIRST_ROUND, self.limits)
+        count = 1 if n_states == 1 else n_init or _N_STARTS
+        best = self._winner(self._starts(count), _FIRST_ROUND)
+        if n_init is None and n_states > 2:
+            best = improve(
+                best,
+                lambda point: self._winner(self._regroupings(point), _FIRST_ROUND // 2),
+                self._local.n_rows,
+                self.limits,
+                patience=min(n_states - 2, 3),
+            )
         if self._local is self.data:
             return best
-        return self.resumed(advance(best, 60, self.limits).point.coordinates)
+        return self.resumed(settle(best, self.limits).point.coordinates)

@@ -127,7 +127,7 @@ class MixtureSearch:
             self._start(model, rows.local, partitions[number].means, rows.units(number))
             for number in distinct.values()
         )
-        (best,) = race(runs, _FIRST_ROUND, self.settings.limits)
+        best = race(runs, _FIRST_ROUND, self.settings.limits)
         return best if rows.is_whole else self._run(model, rows.data, best.point.mixture)
 
 

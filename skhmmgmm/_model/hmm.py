@@ -73,6 +73,26 @@ class HMMModel:
         self.sensitivity = np.sqrt(
             self._per_coordinate("variances", [f.is_log_linear for f in families])
         )
+        self._choices, self._n_choices = self._number_softmaxes()
+
+    def _number_softmaxes(self) -> tuple[Array, Array]:
+        """Give the same number to the entries that one softmax compares; 0 to the rest."""
+        numbers, count = np.zeros(len(self.prior), np.intp), 1
+        views = self.split(numbers)
+        pairs = zip(self.families, views.emissions, strict=True)
+        for coef in (*views[:2], *(own[0] for family, own in pairs if family.has_reference)):
+            size = len(coef) * coef.shape[2]
+            coef[...] = np.arange(count, count + size).reshape(len(coef), 1, -1)
+            count += size
+        views.transition[~self.mask] = 0
+        return numbers, np.concat([[np.inf], np.bincount(numbers)[1:]])
+
+    def centred(self, vector: Array) -> Array:
+        """Make each softmax's logits sum to 0, as they do at the optimum.
+
+        Only the prior tells such shifts apart, so steps would take very long to find it.
+        """
+        return vector - (np.bincount(self._choices, vector) / self._n_choices)[self._choices]
 
     def _per_coordinate(self, field: str, family_factors: list[Any]) -> Array:
         """Spread a field of the bases over the regressions' entries in a vector."""
@@ -169,6 +189,11 @@ class HMMModel:
         """Scale down a step that would throw logits far."""
         return step / max(1.0, np.abs(step * self.sensitivity).max() / _LONGEST_STEP)
 
+    def clipped(self, step: Array) -> Array:
+        """Shorten only the long entries, so that a dying logit holds no other back."""
+        excess = np.abs(step * self.sensitivity) * (3 / _LONGEST_STEP)
+        return step if excess.max() <= 1 else self.centred(step / np.maximum(1, excess))
+
 
 def count_parameters(families: Sequence[Family], sizes: Sequence[int], mask: Array) -> int:
     """Count free parameters, given the coordinates of each of the three regressions."""
@@ -230,7 +255,7 @@ class HMMPoint:
     def precondition(self, vector: Array) -> Array:
         arrays = self.model.arrays(vector * self.data.n_rows)
         steps = [solve(a) for (_, solve), a in zip(self._slopes, arrays, strict=True)]
-        return np.concat(steps, axis=None)
+        return self.model.centred(np.concat(steps, axis=None))
 
     def usual_order(self) -> Array:
         """Sort the states by the share of rows they hold, the largest first."""
@@ -243,7 +268,7 @@ class HMMPoint:
         return self.model.at(coordinates, self.data, self.prior_share)
 
     def moved(self, step: Array) -> "HMMPoint | None":
-        point = self.displaced(self.model.shortened(step))
+        point = self.displaced(self.model.clipped(step))
         # Only EM's own steps may take a state down to the floor.
         return None if point is None or point.n_collapsed > self.n_collapsed else point
 

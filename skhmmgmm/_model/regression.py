@@ -18,7 +18,7 @@ from skhmmgmm._model.point import logarithmic_mean
 INTERCEPT_PRIOR_SHARE = 1e-3
 _MOST_ROTATED = 1000
 # Added to both counts of a cell, so that logits stop falling once it is this empty.
-_EMPTY_COUNT = 1e-9
+_EMPTY_COUNT = 1e-4
 
 Preconditioner = Callable[[Array], Array]
 
@@ -68,6 +68,15 @@ class Basis(NamedTuple):
 def join(intercept: Array, slopes: Array) -> Array:
     """Put intercepts (...) before slopes (..., D)."""
     return np.concat([intercept[..., None], slopes], axis=-1)
+
+
+def softened(coef: Array) -> Array:
+    """Return softmax coefficients (G, C, 1 + D) under which no class is hopeless."""
+    coef = coef - coef.mean(axis=1, keepdims=True)
+    steepest = np.abs(coef[..., 1:]).max(axis=(1, 2), keepdims=True, initial=0)
+    coef[..., 1:] /= np.maximum(1, steepest / 4)
+    coef[..., 0] = np.maximum(coef[..., 0], coef[..., 0].max(axis=1, keepdims=True) - 5)
+    return coef
 
 
 def plain_inputs(features: Array) -> Inputs:

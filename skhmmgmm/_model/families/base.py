@@ -8,7 +8,7 @@ import numpy as np
 
 from skhmmgmm._core.hmm import Emission
 from skhmmgmm._core.types import Array
-from skhmmgmm._model.regression import Basis, Preconditioner
+from skhmmgmm._model.regression import Basis, Preconditioner, softened
 
 # A family's parameters: regression coefficients (K, Q, 1 + D), then any others.
 Arrays = tuple[Array, ...]
@@ -61,6 +61,17 @@ class Family(Emission):
     def reordered(self, arrays: Arrays, order: Array) -> Arrays:
         """Renumber the states."""
         return tuple(array[order] for array in arrays)
+
+    def parted(self, arrays: Arrays, twins: list[int], random: np.random.Generator) -> Arrays:
+        """Move two equal states apart, in a random direction."""
+        coef = softened(arrays[0]) if self.has_reference else arrays[0].copy()
+        noise = jitter(np.zeros_like(coef[:1]), 1, 0.7, random) * self._spread(arrays, twins[0])
+        coef[twins] += np.concat([noise, -noise])
+        return coef, *arrays[1:]
+
+    def _spread(self, arrays: Arrays, state: int) -> Array:
+        """Return the change of intercepts that one row can about detect."""
+        return 1.0
 
     def n_parameters(self, n_states: int, n_coordinates: int) -> int:
         """Count the free parameters."""

@@ -78,6 +78,10 @@ class Gaussian(Family):
     def reordered(self, arrays: Arrays, order: Array) -> Arrays:
         return arrays[0][order], self.kind.take(arrays[1], order)
 
+    def _spread(self, arrays: Arrays, state: int) -> Array:
+        deviations = self._deviations(arrays)
+        return deviations[state % len(deviations)]
+
     def n_parameters(self, n_states: int, n_coordinates: int) -> int:
         regressions = super().n_parameters(n_states, n_coordinates)
         return regressions + self.kind.n_parameters(n_states, self.n_means)

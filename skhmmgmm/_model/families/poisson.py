@@ -32,6 +32,9 @@ class Poisson(Family):
         coef[..., 0] += self.offset
         return (coef,)
 
+    def _spread(self, arrays: Arrays, state: int) -> Array:
+        return np.exp(-np.maximum(self.parameters(arrays)[0][state, :, :1], 0) / 2)
+
     def read(self, targets: Array, design: Array, backend: Backend) -> Arrays:
         counts = targets[: self.n_means]
         known = counts == counts
