@@ -1,5 +1,6 @@
 """The tables of an HMM on a block of rows, written once for every core."""
 
+from functools import singledispatch
 from typing import Any, NamedTuple
 
 from skhmmgmm._core.hmm import Backend, Parameters, RowOutput, Structure, TableOutput
@@ -23,15 +24,28 @@ def linear(coef: Array, design: Array) -> Array:
     """Apply coefficients (G, C, 1 + D) to a design (1 + D, U), giving (G, C, U)."""
     if design.shape[0] == 1:
         return coef
-    return (coef.reshape(-1, coef.shape[2]) @ design).reshape(*coef.shape[:2], -1)
+    logits = coef.reshape(-1, coef.shape[2]) @ design
+    return logits.reshape(*coef.shape[:2], design.shape[1])
+
+
+@singledispatch
+def row_products(left: Array, right: Array) -> Array:
+    """Sum the products of (..., A, U) and (..., B, U) over the rows, giving (..., A, B)."""
+    return left @ right.mT
+
+
+@singledispatch
+def row_dots(left: Array, right: Array) -> Array:
+    """Sum the products of two arrays (G, C, U) over the rows, giving (G, C, 1)."""
+    return (left[:, :, None] @ right[..., None])[..., 0]
 
 
 def input_sums(weights: Array, design: Array) -> Array:
     """Sum the design's columns with weights (G, C, U), giving (G, C, 1 + D)."""
     if design.shape[0] == 1:
         return weights if weights.shape[2] == 1 else weights.sum(2)[:, :, None]
-    flat = weights.reshape(-1, weights.shape[2])
-    return (flat @ design.T).reshape(*weights.shape[:2], -1)
+    flat = weights.reshape(weights.shape[0] * weights.shape[1], weights.shape[2])
+    return row_products(flat, design).reshape(*weights.shape[:2], -1)
 
 
 def softmax(coef: Array, design: Array, backend: Backend) -> Softmax:
@@ -49,8 +63,7 @@ def softmax_statistics(
     expects, whose difference is the gradient, and the expected counts times `proba`.
     """
     expected = proba * counts.sum(1)[:, None]
-    certainty = (expected[:, :, None] @ proba[..., None])[..., 0]
-    return input_sums(counts, design), input_sums(expected, design), certainty
+    return input_sums(counts, design), input_sums(expected, design), row_dots(expected, proba)
 
 
 class Designs(NamedTuple):
@@ -150,5 +163,5 @@ def column_moments(values: Array, pairwise: bool, xp: Any) -> tuple[Array, Array
     """Return `HMMData.moments` of standardised columns (D, n)."""
     present = values == values
     values = xp.where(present, values, 0.0)
-    products = values @ values.T if pairwise else (values * values).sum(1)
+    products = row_products(values, values) if pairwise else (values * values).sum(1)
     return present.sum(1), values.sum(1), products

@@ -1,0 +1,1 @@
+"""The torch core: plain torch for any device, and Triton kernels for CUDA."""
