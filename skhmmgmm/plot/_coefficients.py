@@ -128,7 +128,8 @@ class CoefficientDisplay(Display):
             )
             panel.axhline(0, color="0.7", linewidth=0.8, zorder=0)
             titles = {"start": "first state", "transition": f"into state {target}"}
-            panel.set_title(titles.get(self.part, str(target)), size="medium")
+            name = target if isinstance(target, str) else f"target {target}"
+            panel.set_title(titles.get(self.part, name), size="medium")
             is_crowded = len(names) * max(map(len, names)) > 10 * width
             slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
             panel.set_xticks(range(len(names)), names, **(slant if is_crowded else {}))

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skhmmgmm._core.types import Array
-from skhmmgmm._estimator.columns import factorize
+from skhmmgmm._estimator.columns import as_times, factorize, is_from
 from skhmmgmm._estimator.layout import DECLARE_ORDER
 from skhmmgmm._estimator.table import Table
 from skhmmgmm._estimator.targets import target_columns
 from skhmmgmm._estimator.unwrap import transformed
-from skhmmgmm.plot._source import input_names, known_names, on_axis, take
+from skhmmgmm.plot._source import input_names, known_names, take
 
 
 class OneSequence(NamedTuple):
@@ -50,7 +50,10 @@ def pick_sequence(model: Any, steps: list[Any], X: Any, y: Any, sequence: Any) -
 
     rows = _rows_of([original(j)[0] for j in model._layout["ids"]], sequence, table.n_rows)
     column, time_name = original(*model._layout["time"])
-    times = on_axis(take(column, rows))
+    try:
+        times = _on_axis(take(column, rows))
+    except ValueError:  # it is a transformer that makes times of this column
+        times = _on_axis(take(table.column(*model._layout["time"]), rows))
     order = np.argsort(times, kind="stable")
     rows = rows[order]
     own = take(table.values, rows), take(y, rows)
@@ -74,3 +77,17 @@ def _rows_of(ids: list[Any], sequence: Any, n_rows: int) -> Array:
         example = tuple(first) if len(ids) > 1 else first[0]
         raise ValueError(f"X has no sequence {sequence!r}. Pass an id such as {example!r}.")
     return np.flatnonzero(matches)
+
+
+def _on_axis(column: Any) -> Array:
+    """Return numbers or times as an axis takes them; durations become seconds."""
+    if is_from("pandas", column, "Series") and hasattr(column.array, "to_timestamp"):
+        column = column.dt.to_timestamp()
+    times = as_times(column)
+    if times is None or np.isnan(times.ticks).any():
+        raise ValueError("time_col has missing values. Give every row its time.")
+    if times.kind != "clock":
+        return times.ticks
+    if str(column.dtype).lower().startswith(("timedelta", "duration")):
+        return times.ticks * times.unit
+    return (times.ticks * (times.unit * 1e6)).round().astype("M8[us]")

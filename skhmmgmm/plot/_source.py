@@ -8,7 +8,7 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from skhmmgmm._core.types import Array
-from skhmmgmm._estimator.columns import as_array, as_times, is_from
+from skhmmgmm._estimator.columns import as_array
 from skhmmgmm._estimator.unwrap import find_model
 from skhmmgmm.classifier import ConditionalHMMClassifier
 from skhmmgmm.regressor import ConditionalHMMRegressor
@@ -63,16 +63,3 @@ def some_rows(n_rows: int, most: int) -> Array:
     if n_rows <= most:
         return np.arange(n_rows)
     return np.random.default_rng(0).choice(n_rows, most, replace=False)
-
-
-def on_axis(column: Any) -> Array:
-    """Return numbers or times as an axis takes them; durations become seconds."""
-    if is_from("pandas", column, "Series") and hasattr(column.array, "to_timestamp"):
-        column = column.dt.to_timestamp()
-    times = as_times(column)
-    assert times is not None  # the model has read this column
-    if times.kind != "clock":
-        return times.ticks
-    if str(column.dtype).lower().startswith(("timedelta", "duration")):
-        return times.ticks * times.unit
-    return (times.ticks * (times.unit * 1e6)).round().astype("M8[us]")

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from skhmmgmm._core.types import Array, to_numpy
-from skhmmgmm._estimator.columns import as_array, factorize, is_from
+from skhmmgmm._estimator.columns import factorize, is_from
 from skhmmgmm._estimator.table import Table
 from skhmmgmm._estimator.unwrap import transformed
 from skhmmgmm.plot._source import HMMS, fitted_model, some_rows, take
@@ -15,6 +15,7 @@ from skhmmgmm.plot._style import Display, label_x, state_colors
 
 _MOST_VALUES = 100
 _MOST_ROWS = 200
+_MOST_NUMBERS = 2**24
 
 
 class TransitionDisplay(Display):
@@ -91,7 +92,8 @@ class TransitionDisplay(Display):
             raise ValueError(f"feature must name one column of X; got {feature!r}.")
         (position,) = positions
         values, holders = _grid(table.column(position))
-        others = some_rows(table.n_rows, _MOST_ROWS)
+        affordable = _MOST_NUMBERS // (len(values) * model.transition_intercept_.size)
+        others = some_rows(table.n_rows, np.clip(affordable, 1, _MOST_ROWS))
         rows = _with_column(
             take(table.values, np.tile(others, len(values))),
             take(table.values, np.repeat(holders, len(others))),
@@ -169,5 +171,5 @@ def _with_column(rows: Any, donors: Any, position: int) -> Any:
     if sparse.issparse(rows):
         parts = rows[:, :position], donors[:, [position]], rows[:, position + 1 :]
         return sparse.hstack(parts, "csr")
-    rows[:, position] = as_array(donors)[:, position]
+    rows[:, position] = donors[:, position]
     return rows
