@@ -121,20 +121,26 @@ class HMMSearch:
         order[dropped] = halved
         start, transition, emissions = model.reordered(point.coordinates, order)
         transition[twins, twins[::-1], 0] -= self.random.choice([3.0, 3.0, 0.0])
-        return Coefficients(
-            softened(start),
-            softened(transition) * model.mask[..., None],
-            tuple(
-                family.parted(arrays, twins, self.random)
-                for family, arrays in zip(model.families, emissions, strict=True)
-            ),
-        )
+        pairs = zip(model.families, emissions, strict=True)
+        parted = tuple(family.parted(arrays, twins, self.random) for family, arrays in pairs)
+        return Coefficients(start, transition, parted)
 
-    def _regroupings(self, point: HMMPoint) -> Iterator[Coefficients]:
-        n_states = self.model.n_states
-        pairs = np.argwhere(~np.eye(n_states, dtype=bool))
-        for dropped, halved in self.random.permutation(pairs)[:_N_STARTS]:
-            yield self._regrouped(point, dropped, halved)
+    def _loosened(self, point: HMMPoint) -> Coefficients:
+        pairs = zip(self.model.families, point.coordinates.emissions, strict=True)
+        loosened = tuple(family.loosened(arrays, self.random) for family, arrays in pairs)
+        return point.coordinates._replace(emissions=loosened)
+
+    def _variations(self, point: HMMPoint) -> Iterator[Coefficients]:
+        """Yield starts that differ from an optimum in one or two respects."""
+        mask = self.model.mask
+        pairs = self.random.permutation(np.argwhere(~np.eye(len(mask), dtype=bool)))
+        for start, transition, emissions in (
+            *(self._regrouped(point, *pair) for pair in pairs[: 3 * _N_STARTS // 4]),
+            *(self._loosened(point) for _ in range(_N_STARTS // 4)),
+        ):
+            yield Coefficients(
+                softened(start), softened(transition) * mask[..., None], emissions
+            )
 
     def _winner(self, starts: Iterable[Coefficients], first_round: int) -> Run:
         runs = (self._run(self.model, start, self._local) for start in starts)
@@ -152,7 +158,7 @@ class HMMSearch:
         if n_init is None and n_states > 2:
             best = improve(
                 best,
-                lambda point: self._winner(self._regroupings(point), _FIRST_ROUND // 2),
+                lambda point: self._winner(self._variations(point), _FIRST_ROUND // 2),
                 self._local.n_rows,
                 self.limits,
                 patience=min(n_states - 2, 3),

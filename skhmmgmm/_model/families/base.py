@@ -63,11 +63,15 @@ class Family(Emission):
         return tuple(array[order] for array in arrays)
 
     def parted(self, arrays: Arrays, twins: list[int], random: np.random.Generator) -> Arrays:
-        """Move two equal states apart, in a random direction."""
+        """Move two states apart, in a random direction."""
         coef = softened(arrays[0]) if self.has_reference else arrays[0].copy()
         noise = jitter(np.zeros_like(coef[:1]), 1, 0.7, random) * self._spread(arrays, twins[0])
         coef[twins] += np.concat([noise, -noise])
         return coef, *arrays[1:]
+
+    def loosened(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
+        """Undo choices that no small step can, and keep the states as they are."""
+        return self.parted(arrays, random.permutation(len(arrays[0]))[:2].tolist(), random)
 
     def _spread(self, arrays: Arrays, state: int) -> Array:
         """Return the change of intercepts that one row can about detect."""

@@ -8,7 +8,7 @@ from skhmmgmm._core.hmm import Backend
 from skhmmgmm._core.tables import Softmax, softmax, softmax_statistics
 from skhmmgmm._core.types import Array
 from skhmmgmm._model.families.base import Arrays, Excerpt, Family, Starter, jitter
-from skhmmgmm._model.regression import Basis, Preconditioner, softmax_slope
+from skhmmgmm._model.regression import Basis, Preconditioner, softened, softmax_slope
 
 
 class _Labels(NamedTuple):
@@ -79,6 +79,14 @@ class Categorical(Family):
         random: np.random.Generator,
     ) -> Starter:
         return lambda random, boldness: (jitter(pooled[0], n_states, boldness, random),)
+
+    def loosened(self, arrays: Arrays, random: np.random.Generator) -> Arrays:
+        """Forget which states give the rarer labels: a state that lost one stays so."""
+        coef = softened(arrays[0])
+        coef[..., 0] -= coef[..., 0].max(axis=1, keepdims=True)
+        forgotten = random.random(self.n_classes) > np.exp(coef[..., 0].max(axis=0)) / 2 + 0.3
+        coef[:, forgotten, 0] = random.normal(-3, 1.5, (len(coef), forgotten.sum()))
+        return (coef,)
 
     def sample(
         self, arrays: Arrays, means: Array, states: Array, random: np.random.Generator
