@@ -1,20 +1,23 @@
 """The conditional hidden Markov model for class labels."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from array_api_compat import array_namespace
 from sklearn.base import ClassifierMixin
 
-from skhmmgmm._core.types import Array, to_numpy
+from skhmmgmm._core.hmm import Sequences
+from skhmmgmm._core.types import Array, add_up, to_numpy
 from skhmmgmm._estimator import targets
 from skhmmgmm._estimator.checks import check_weights
 from skhmmgmm._estimator.columns import factorize
-from skhmmgmm._estimator.devices import like_input
+from skhmmgmm._estimator.dask_table import stand_in
 from skhmmgmm._estimator.history import learn_label_map
 from skhmmgmm._estimator.hmm_base import BaseHMM
 from skhmmgmm._estimator.hmm_parameters import require_possible
 from skhmmgmm._estimator.ordering import Order
+from skhmmgmm._estimator.table import Table
 from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.families.categorical import Categorical
 from skhmmgmm._model.regression import join
@@ -187,7 +190,7 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         model : ConditionalHMMClassifier
         """
         given = dict(locals())
-        return cls._from_arrays(X, given, parameters)
+        return cls._from_arrays(stand_in(X), given, parameters)
 
     def _each(self, value: Any) -> list[Any]:
         """List something that is kept per output."""
@@ -210,9 +213,13 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
             )
         return classes
 
-    def _learn_targets(self, columns: list[Any], has_output_axis: bool) -> list[Array]:
+    def _learn_targets(
+        self, columns: list[Any], has_output_axis: bool, n_rows: int
+    ) -> list[Array]:
         self._has_output_axis = len(columns) > 1
-        learned = list(map(targets.learn_classes, columns, self._declared()))
+        learned = list(
+            map(partial(targets.learn_classes, n_rows=n_rows), columns, self._declared())
+        )
         self.classes_ = self._kept([classes for classes, _ in learned])
         return [codes for _, codes in learned]
 
@@ -312,9 +319,12 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         -------
         log_proba : array of shape (n_rows, C) or (n_sequences, n_steps, C)
         """
-        proba = self._rows(X, y, "mean")
+        return self._kept(self._split(self._per_row(type(self)._log_proba, X, y)[0]))
+
+    def _log_proba(self, sequences: Sequences, _: Any) -> list[Array]:
+        proba = self._core_rows(sequences, "mean")
         with np.errstate(divide="ignore"):
-            return self._kept(self._split(array_namespace(proba).log(proba)))
+            return [array_namespace(proba).log(proba)]
 
     def predict(self, X: Any, y: Any = None) -> Array:
         """Return each row's likeliest label, given only the labels before it.
@@ -330,9 +340,15 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         labels : array of shape (n_rows,) or (n_sequences, n_steps)
             With a further axis for several outputs.
         """
-        codes = [to_numpy(part.argmax(-1)) for part in self._split(self._rows(X, y, "mean"))]
-        labels = self._decode_targets(targets.stack_columns([c.ravel() for c in codes]))
-        return like_input(self._shaped(labels.reshape(*codes[0].shape, -1)), X)
+        return self._per_row(type(self)._labels, X, y)[0]
+
+    def _likeliest(self, sequences: Sequences) -> list[Array]:
+        parts = self._split(self._core_rows(sequences, "mean"))
+        return [to_numpy(proba.argmax(-1)) for proba in parts]
+
+    def _labels(self, sequences: Sequences, _: Any) -> list[Array]:
+        codes = targets.stack_columns(self._likeliest(sequences))
+        return [self._shaped(self._decode_targets(codes))]
 
     def emission_proba(self, X: Any) -> Any:
         """Return P(label | state) at each row.
@@ -381,25 +397,31 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         -------
         accuracy : float
         """
-        return self._accuracy(X, y, None, sample_weight)
+        return self._accuracy(X, y, False, sample_weight)
 
-    def _accuracy(self, X: Any, y: Any, history: Any, sample_weight: Any = None) -> float:
-        parts = self._split(self._rows(X, history, "mean"))
-        leading = tuple(parts[0].shape[:-1])
-        columns, _ = targets.target_columns(y, leading, n_outputs=self.n_outputs_)
-        weights = check_weights(sample_weight, leading)
-        labelled, wrong = np.zeros((2, int(np.prod(leading))), bool)
-        for column, classes, proba in zip(
-            columns, self._each(self.classes_), parts, strict=True
+    def _accuracy(self, X: Any, y: Any, as_history: bool, sample_weight: Any = None) -> float:
+        tally = partial(type(self)._misses, as_history=as_history)
+        total, missed = add_up(self._tallies(tally, X, y=y, sample_weight=sample_weight))
+        if not total:
+            raise ValueError("No row has both a label and a weight, so there is no accuracy.")
+        return float((total - missed) / total)
+
+    def _misses(
+        self, table: Table, y: Any, sample_weight: Any, as_history: bool
+    ) -> tuple[float, ...]:
+        """Return the weight of the labelled rows, and of those that are predicted wrong."""
+        predicted = self._likeliest(self._sequences(table, y if as_history else None))
+        columns, _ = targets.target_columns(y, table.leading, n_outputs=self.n_outputs_)
+        weights = check_weights(sample_weight, table.leading)
+        labelled, wrong = np.zeros((2, table.n_rows), bool)
+        for column, classes, guesses in zip(
+            columns, self._each(self.classes_), predicted, strict=True
         ):
             codes, values = factorize(column)
             known = {label: code for code, label in enumerate(classes.tolist())}
             truth = np.array([known.get(value, -1) for value in [*values.tolist(), None]])
             labelled |= codes >= 0
-            wrong |= (codes >= 0) & (truth.take(codes) != to_numpy(proba.argmax(-1)).ravel())
-        total, missed = (
-            flags.sum() if weights is None else weights @ flags for flags in (labelled, wrong)
+            wrong |= (codes >= 0) & (truth.take(codes) != guesses)
+        return tuple(
+            own.sum() if weights is None else weights @ own for own in (labelled, wrong)
         )
-        if not total:
-            raise ValueError("No row has both a label and a weight, so there is no accuracy.")
-        return float((total - missed) / total)

@@ -1,18 +1,21 @@
 """Filling gaps from a Gaussian mixture."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from skhmmgmm._core.mixture import Gaussians
+from skhmmgmm._core.mixture import Gaussians, Rows
 from skhmmgmm._core.numpy_core.mixture import NumpyMixtureData
-from skhmmgmm._core.types import Array, to_numpy
+from skhmmgmm._core.types import Array, is_dask, to_numpy
 from skhmmgmm._estimator.checks import check_choice, fitting, generator
-from skhmmgmm._estimator.devices import like_input
-from skhmmgmm._estimator.mixture_input import read_rows
-from skhmmgmm._estimator.mixture_methods import fitted_gaussians, fitted_matrices
+from skhmmgmm._estimator.dask_table import stand_in
+from skhmmgmm._estimator.mixture_input import per_row
+from skhmmgmm._estimator.mixture_methods import core_rows, fitted_gaussians, fitted_matrices
 from skhmmgmm._estimator.table import Table, copy_columns
 from skhmmgmm._model.covariance import correlated_noise
 from skhmmgmm._model.families.categorical import draw_classes
@@ -89,8 +92,10 @@ class GaussianMixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimat
             )
         if mixture.get_params().get("random_state", 0) is None:
             mixture.set_params(random_state=self.random_state)
-        self.mixture_ = mixture.fit(X, sample_weight=sample_weight)
+        self.mixture_ = mixture.fit(X, None, sample_weight=sample_weight)
         copy_columns(mixture, self)
+        if isinstance(mixture, FrozenEstimator):  # it has not looked at X
+            Table(stand_in(X)).check_columns(self, reset=False)
         return self
 
     def transform(self, X: Any) -> Array:
@@ -106,30 +111,46 @@ class GaussianMixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimat
         """
         check_is_fitted(self)
         mixture = self.mixture_._mixture()
-        data = read_rows(self, X, None, self.mixture_.device, mixture.means_.dtype)
-        gaussians = fitted_gaussians(mixture)
-        if not self.sample_posterior:
-            return like_input(data.rows(gaussians, "filled"), X)
-        table = Table(X)
-        values = to_numpy(table.numbers(np.arange(table.n_columns), allow_gaps=True).matrix)
-        filled = np.array(values, data.dtype)
-        proba = to_numpy(data.rows(gaussians, "proba"))
-        _draw_gaps(filled, proba, mixture, generator(self.random_state))
-        return like_input(filled, X)
+        gaussians, random = fitted_gaussians(mixture), None
+        compute = partial(core_rows, gaussians, "filled")
+        if self.sample_posterior:
+            compute = partial(_drawn, gaussians, fitted_matrices(mixture, "covariances_"))
+            random = generator(self.random_state)
+        if is_dask(X):
+            self._require_default_output()
+        return per_row(self, X, self.mixture_.device, mixture.means_.dtype, compute, random)
+
+    def _require_default_output(self) -> None:
+        chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
+        if (chosen or get_config()["transform_output"]) != "default":
+            raise ValueError(
+                "X is a Dask collection, which a pandas or Polars output would gather. Use "
+                "set_output(transform='default'), and dask.dataframe.from_dask_array on "
+                "the result."
+            )
 
 
-def _draw_gaps(X: Array, proba: Array, mixture: Any, random: np.random.Generator) -> None:
-    """Fill gaps in place by Matheron's rule.
+def _drawn(
+    gaussians: Gaussians,
+    covariances: Array,
+    held: Rows,
+    device: str,
+    random: np.random.Generator,
+) -> Array:
+    """Fill gaps by Matheron's rule.
 
     A free draw from the row's component, moved by the conditional mean of its miss on
     the observed cells, is a draw from the conditional distribution.
     """
-    _, means, factors = fitted_gaussians(mixture)
+    _, means, factors = gaussians
+    X = np.array(to_numpy(held.X), held.dtype)
+    proba = to_numpy(core_rows(gaussians, "proba", held, device))
     rows = np.flatnonzero(np.isnan(X).any(axis=1))
     components = draw_classes(proba[rows], random)
-    noise = correlated_noise(fitted_matrices(mixture, "covariances_"), components, random)
+    noise = correlated_noise(covariances, components, random)
     for k in np.unique(components):
         own, chosen = rows[components == k], noise[components == k]
         alone = Gaussians(np.ones(1), means[[k]], factors[[k % len(factors)]])
         misses = NumpyMixtureData(X[own] - chosen, None, True, np.float64)
         X[own] = np.where(np.isnan(X[own]), misses.rows(alone, "filled") + chosen, X[own])
+    return X

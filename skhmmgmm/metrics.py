@@ -50,4 +50,4 @@ def one_step_accuracy_scorer(estimator: Any, X: Any, y: Any) -> float:
     score : float
     """
     model, X = unwrap(estimator, X, ConditionalHMMClassifier)
-    return float(model._accuracy(X, y, history=y))
+    return float(model._accuracy(X, y, as_history=True))

@@ -1,20 +1,23 @@
 """The conditional hidden Markov model for continuous outcomes and counts."""
 
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 
+from skhmmgmm._core.hmm import Sequences
 from skhmmgmm._core.types import Array, to_numpy
 from skhmmgmm._estimator import targets
 from skhmmgmm._estimator.checks import check_choice, check_weights
-from skhmmgmm._estimator.devices import hold_sequences, like_input
+from skhmmgmm._estimator.dask_table import stand_in
 from skhmmgmm._estimator.history import learn_outcome_map
 from skhmmgmm._estimator.hmm_base import BaseHMM
 from skhmmgmm._estimator.mixture_input import check_covariances, covariance_type
 from skhmmgmm._estimator.ordering import Order
+from skhmmgmm._estimator.r_squared import Errors, r_squared, sum_errors
+from skhmmgmm._estimator.table import Table
 from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.families.gaussian import Gaussian
 from skhmmgmm._model.families.poisson import Poisson
@@ -154,16 +157,18 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
             With one output, it takes and gives a 1-D y.
         """
         given = dict(locals())
-        return cls._from_arrays(X, given, parameters)
+        return cls._from_arrays(stand_in(X), given, parameters)
 
     def _is_poisson(self) -> bool:
         return bool(check_choice("family", self.family, ("gaussian", "poisson")) == "poisson")
 
-    def _learn_targets(self, columns: list[Any], has_output_axis: bool) -> list[Array]:
+    def _learn_targets(
+        self, columns: list[Any], has_output_axis: bool, n_rows: int
+    ) -> list[Array]:
         self._has_output_axis = has_output_axis
         self._emission_kind = [self.family, self.covariance_type]
         if self._is_poisson():
-            vars(self).pop("emission_covariance_", None)
+            self.__dict__.pop("emission_covariance_", None)
         return [self._encode(column, output) for output, column in enumerate(columns)]
 
     def _identity(self) -> list[Any]:
@@ -271,14 +276,14 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
             raise ValueError(
                 f"coverage must lie between 0 and 1, such as 0.95; got {coverage!r}."
             )
-        table = self._table(X)
-        sequences, fitted = self._sequences(table, y), self._fitted()
-        shares = to_numpy(hold_sequences(sequences, self.device).rows(*fitted, "predicted"))
         levels = (1 - coverage) / 2, (1 + coverage) / 2
-        on_host = sequences._replace(X=to_numpy(sequences.X))
-        limits = predictive_quantiles(*fitted, self._emissions()[0], on_host, shares, levels)
-        outputs = (self.n_outputs_,) if self._has_output_axis else ()
-        return like_input(limits.reshape(*table.leading, *outputs, 2), X)
+        return self._per_row(partial(type(self)._quantiles, levels=levels), X, y)[0]
+
+    def _quantiles(self, sequences: Sequences, _: Any, levels: Any) -> list[Array]:
+        shares = to_numpy(self._core_rows(sequences, "predicted"))
+        on_host, arrays = sequences._replace(X=to_numpy(sequences.X)), self._emissions()[0]
+        limits = predictive_quantiles(*self._fitted(), arrays, on_host, shares, levels)
+        return [limits if self._has_output_axis else limits[:, 0]]
 
     def emission_mean(self, X: Any) -> Array:
         """Return each state's expected outcome at each row.
@@ -322,13 +327,14 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         -------
         score : float
         """
-        means = to_numpy(self._rows(X, None, "mean"))
-        columns, _ = targets.target_columns(y, means.shape[:-1], n_outputs=self.n_outputs_)
-        weights = check_weights(sample_weight, means.shape[:-1])
-        scores = []
-        for column, mean in zip(columns, means.reshape(-1, len(columns)).T, strict=True):
-            truth = targets.outcomes(column, is_count=False)
-            known = truth == truth
-            own = None if weights is None else weights[known]
-            scores.append(r2_score(truth[known], mean[known], sample_weight=own))
-        return float(np.mean(scores))
+        parts = self._tallies(type(self)._errors, X, y=y, sample_weight=sample_weight)
+        return float(np.mean([r_squared(output) for output in zip(*parts, strict=True)]))
+
+    def _errors(self, table: Table, y: Any, sample_weight: Any) -> list[Errors]:
+        means = to_numpy(self._core_rows(self._sequences(table, None), "mean"))
+        columns, _ = targets.target_columns(y, table.leading, n_outputs=self.n_outputs_)
+        weights = check_weights(sample_weight, table.leading)
+        return [
+            sum_errors(targets.outcomes(column, is_count=False), mean, weights)
+            for column, mean in zip(columns, means.T, strict=True)
+        ]

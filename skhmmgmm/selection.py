@@ -151,7 +151,7 @@ class GaussianMixtureIC(MixtureMethods):
             **self.best_params_, random_state=self.random_state, device=self.device
         )
         run, converged, *_ = candidates[self.best_index_]
-        vars(best).update(fitted_attributes(run, converged, True, best.max_iter))
+        best.__dict__.update(fitted_attributes(run, converged, True, best.max_iter))
         copy_columns(self, best)
         self.best_estimator_ = best
         if not converged:

@@ -147,7 +147,7 @@ class Sequences(NamedTuple):
     offsets: Array
 
     def n_labelled(self, n_outputs: int) -> int:
-        """See `HMMData`."""
+        """See `HeldSequences`."""
         if self.targets.dtype.kind != "f":
             return len(self.targets)
         return int(np.count_nonzero(~np.isnan(self.targets[:, :n_outputs]).all(axis=1)))
@@ -176,23 +176,8 @@ class HMMData(Protocol):
     def statistics(self, structure: Structure, parameters: Parameters) -> HMMStatistics:
         """Make one forward-backward pass."""
 
-    def rows(self, structure: Structure, parameters: Parameters, output: RowOutput) -> Array:
-        """Return one result per row of X, in X's order.
-
-        State probabilities are (n, K); "log_likelihood" and "path" (n,). "mean" is the
-        emissions' means side by side, (n, sum of Q), under the predicted states.
-        """
-
     def log_likelihood(self, structure: Structure, parameters: Parameters) -> float:
         """Return the total, by a forward pass alone."""
-
-    def n_labelled(self, n_outputs: int) -> int:
-        """Count the rows with a value in any of the first `n_outputs` targets."""
-
-    def tables(
-        self, structure: Structure, parameters: Parameters, output: TableOutput
-    ) -> Array:
-        """Return (n, 1, K), (n, K, K) or the emissions' means (n, K, sum of Q)."""
 
     def ranges(self) -> tuple[Array, Array]:
         """Return the least and greatest value of each feature, then of each target."""
@@ -207,5 +192,24 @@ class HMMData(Protocol):
     def excerpt(self, size: int, random: np.random.Generator) -> Sequences:
         """Return about `size` rows, in stretches, in NumPy arrays; all, if no more."""
 
-    def holding(self, sequences: Sequences) -> "HMMData":
-        """Return other sequences, held in one process on the same device."""
+    def holding(self, sequences: Sequences) -> "HeldSequences":
+        """Return other sequences, held in this process; on the same device, if here."""
+
+
+class HeldSequences(HMMData, Protocol):
+    """Sequences held in this process, so that a result for each row fits in memory."""
+
+    def rows(self, structure: Structure, parameters: Parameters, output: RowOutput) -> Array:
+        """Return one result per row of X, in X's order.
+
+        State probabilities are (n, K); "log_likelihood" and "path" (n,). "mean" is the
+        emissions' means side by side, (n, sum of Q), under the predicted states.
+        """
+
+    def n_labelled(self, n_outputs: int) -> int:
+        """Count the rows with a value in any of the first `n_outputs` targets."""
+
+    def tables(
+        self, structure: Structure, parameters: Parameters, output: TableOutput
+    ) -> Array:
+        """Return (n, 1, K), (n, K, K) or the emissions' means (n, K, sum of Q)."""

@@ -58,6 +58,15 @@ class WeightedRows(NamedTuple):
     weights: Array
 
 
+class Rows(NamedTuple):
+    """Checked rows, as a core takes them; `dtype` is the precision of the arithmetic."""
+
+    X: Array
+    weights: Array | None
+    has_gaps: bool
+    dtype: Any
+
+
 class MixtureData(Protocol):
     """Rows, with their weights, held by a core. NaN marks a gap.
 
@@ -79,9 +88,6 @@ class MixtureData(Protocol):
     def statistics(self, gaussians: Gaussians, hard: bool = False) -> MixtureStatistics:
         """Make one pass; if `hard`, each row counts for its likeliest components."""
 
-    def rows(self, gaussians: Gaussians, output: RowOutput) -> Array:
-        """Return one result per row; "filled" puts conditional means in the gaps."""
-
     def log_likelihood(self, gaussians: Gaussians) -> float:
         """Return the weighted sum of the rows' log-densities."""
 
@@ -97,8 +103,15 @@ class MixtureData(Protocol):
     def least_likely(self, gaussians: Gaussians, size: int) -> WeightedRows:
         """Return up to `size` rows of positive weight with the lowest density."""
 
-    def holding(self, rows: WeightedRows) -> "MixtureData":
-        """Return other rows, held in one process on the same device."""
+    def holding(self, rows: WeightedRows) -> "HeldRows":
+        """Return other rows, held in this process; on the same device, if it is here."""
+
+
+class HeldRows(MixtureData, Protocol):
+    """Rows held in this process, so that a result for each fits in memory."""
+
+    def rows(self, gaussians: Gaussians, output: RowOutput) -> Array:
+        """Return one result per row; "filled" puts conditional means in the gaps."""
 
 
 def log_peaks(gaussians: Gaussians) -> Array:

@@ -3,10 +3,11 @@
 import re
 from typing import Any
 
+import numpy as np
 from array_api_compat import is_torch_array
 
-from skhmmgmm._core.hmm import HMMData, Sequences
-from skhmmgmm._core.mixture import MixtureData
+from skhmmgmm._core.hmm import HeldSequences, Sequences
+from skhmmgmm._core.mixture import HeldRows
 from skhmmgmm._core.numpy_core.hmm import NumpyHMMData
 from skhmmgmm._core.numpy_core.mixture import NumpyMixtureData
 from skhmmgmm._core.types import Array, to_numpy
@@ -37,7 +38,7 @@ def torch_device(device: Any, X: Array) -> Any:
 
 def hold_rows(
     X: Array, weights: Array | None, has_gaps: bool, dtype: Any, device: str
-) -> MixtureData:
+) -> HeldRows:
     """Hand a mixture's rows to the core that `device` means."""
     chosen = torch_device(device, X)
     if chosen is None:
@@ -47,13 +48,17 @@ def hold_rows(
     return TorchMixtureData(X, weights, has_gaps, dtype, chosen)
 
 
-def hold_sequences(sequences: Sequences, device: str) -> HMMData:
-    """Hand sequences to the core that `device` means."""
+def hold_sequences(sequences: Sequences, device: str, double: bool = False) -> HeldSequences:
+    """Hand sequences to the core that `device` means; if `double`, to work in float64."""
     chosen = torch_device(device, sequences.X)
     if chosen is None:
         return NumpyHMMData(Sequences(to_numpy(sequences.X), *sequences[1:]))
     from skhmmgmm._core.torch_core.hmm import TorchHMMData
 
+    if double:
+        X = sequences.X
+        doubled = X.double() if is_torch_array(X) else X.astype(np.float64, copy=False)
+        sequences = sequences._replace(X=doubled)
     return TorchHMMData(sequences, chosen)
 
 

@@ -7,11 +7,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin
+from sklearn.utils.validation import check_is_fitted
 
 from skhmmgmm._core.hmm import HMMData, Sequences
 from skhmmgmm._core.threads import single_threaded_blas
-from skhmmgmm._core.types import Array, to_numpy
-from skhmmgmm._estimator import checks
+from skhmmgmm._core.types import Array, is_dask
+from skhmmgmm._estimator import checks, dask_hmm
 from skhmmgmm._estimator.coef_table import tabulate
 from skhmmgmm._estimator.devices import hold_sequences
 from skhmmgmm._estimator.hmm_methods import require_y
@@ -29,10 +30,7 @@ from skhmmgmm._estimator.targets import (
 from skhmmgmm._fitting.ascent import Ascent
 from skhmmgmm._fitting.driver import Limits
 from skhmmgmm._fitting.hmm import HMMSearch
-from skhmmgmm._model.hmm import (
-    HMMModel,
-    HMMPoint,
-)
+from skhmmgmm._model.hmm import HMMModel, HMMPoint
 from skhmmgmm._model.information import contrasts
 from skhmmgmm._model.regression import Scaling
 from skhmmgmm.exceptions import DegenerateWarning, NoTransitionsWarning
@@ -44,6 +42,7 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
     # y is a method's own history, so a Pipeline passes it on with no request.
     __metadata_request__predict = {"y": True}  # noqa: RUF012
     __metadata_request__predict_proba = {"y": True}  # noqa: RUF012
+    __metadata_request__predict_log_proba = {"y": True}  # noqa: RUF012
 
     alpha: float
     n_init: int | str
@@ -53,8 +52,10 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
     verbose: int
 
     @abstractmethod
-    def _learn_targets(self, columns: list[Any], has_output_axis: bool) -> list[Array]:
-        """Learn what y's columns are, and return them as target columns."""
+    def _learn_targets(
+        self, columns: list[Any], has_output_axis: bool, n_rows: int
+    ) -> list[Array]:
+        """Learn what y's columns, which stand for `n_rows`, are; return target columns."""
 
     @abstractmethod
     def _learn_history(self, column: Any, targets: Array, output: int, order: Order) -> Any:
@@ -137,42 +138,47 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
             *(layout["features"][p].tolist() for p in layout["parts"]),
         ]
 
-    def _learn_columns(self, table: Table, reset: bool = True) -> Order:
+    def _training_data(
+        self, X: Any, y: Any, known_states: Any, mask: Array, reset: bool
+    ) -> HMMData:
+        """Learn what X's columns and y are, and hand them to a core."""
+        if is_dask(X):
+            return dask_hmm.training_data(self, X, y, known_states, mask, reset)
+        table = Table(X, stacks=True)
         table.check_columns(self, reset)
         self._layout = layout = learn_layout(self, table)
         order, layout["time_kind"] = order_rows(table, layout, self.gaps)
         layout["step"] = order.step
-        return order
-
-    def _training_data(
-        self, X: Any, y: Any, known_states: Any, mask: Array, reset: bool
-    ) -> HMMData:
-        table = Table(X, stacks=True)
-        order = self._learn_columns(table, reset)
-        if self._layout["form"] != "bare" and len(order.offsets) > table.n_rows:
-            raise ValueError(
-                "No sequence has two rows, so there are no transitions to learn. Check "
-                "that sequence_col names the sequence and not the row, and time_col its "
-                "steps; pass independent rows as a table with neither."
-            )
-        matrix, features, _ = table.numbers(self._layout["features"], allow_gaps=False)
-        columns, has_output_axis = target_columns(y, table.leading)
-        self.n_outputs_ = len(columns)
-        targets = self._learn_targets(columns, has_output_axis)
-        previous = self._layout["previous"]
-        if len(previous) not in (0, len(targets)):
-            raise ValueError(
-                f"previous_label_col names {len(previous)} columns, but y has "
-                f"{len(targets)} outputs. Name one column for each."
-            )
+        self._require_two_rows(len(order.offsets) - 1, table.n_rows)
+        matrix, features, _ = table.numbers(layout["features"], allow_gaps=False)
+        targets = self._learn_outputs(*target_columns(y, table.leading), table.n_rows)
         self._history_maps = [
             self._learn_history(table.column(position), targets[output], output, order)
-            for output, position in enumerate(previous)
+            for output, position in enumerate(layout["previous"])
         ]
         sequences = Sequences(matrix, features, stack_columns(targets), *order[:2])
         return hold_sequences(
             with_known_states(sequences, known_states, table.leading, mask), self.device
         )
+
+    def _require_two_rows(self, n_sequences: int, n_rows: int) -> None:
+        if self._layout["form"] != "bare" and n_sequences == n_rows:
+            raise ValueError(
+                "No sequence has two rows, so there are no transitions to learn. Check "
+                "that sequence_col names the sequence and not the row, and time_col its "
+                "steps; pass independent rows as a table with neither."
+            )
+
+    def _learn_outputs(
+        self, columns: list[Any], has_output_axis: bool, n_rows: int
+    ) -> list[Array]:
+        self.n_outputs_, n_previous = len(columns), len(self._layout["previous"])
+        if n_previous not in (0, len(columns)):
+            raise ValueError(
+                f"previous_label_col names {n_previous} columns, but y has "
+                f"{len(columns)} outputs. Name one column for each."
+            )
+        return self._learn_targets(columns, has_output_axis, n_rows)
 
     def _model(self, data: HMMData, alpha: float, mask: Array, has_known: bool) -> HMMModel:
         """Check the model's size, and scale its coordinates to the data."""
@@ -247,15 +253,9 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
             the estimate are NaN where the data do not identify the coefficient.
         """
         require_y(self, y)
-        table, user = self._table(X), self._coefficients()
-        mask = self.transition_intercept_ > -np.inf
-        sequences = with_known_states(
-            self._sequences(table, y), known_states, table.leading, mask
-        )
-        data = hold_sequences(sequences, self.device)
-        if data.dtype != np.float64:  # differences of gradients need the precision
-            doubled = sequences._replace(X=to_numpy(sequences.X).astype(np.float64))
-            data = hold_sequences(doubled, self.device)
+        check_is_fitted(self)
+        user, mask = self._coefficients(), self.transition_intercept_ > -np.inf
+        data = self._known_data(X, y, known_states, mask)
         with single_threaded_blas(), np.errstate(all="ignore"):
             model = self._model(data, self.alpha, mask, known_states is not None)
             point: Any = model.at(model.from_user(user), data)
@@ -266,6 +266,15 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
                 self._feature_names(),
                 self._target_names(output_names(y, self.n_outputs_)),
             )
+
+    def _known_data(self, X: Any, y: Any, known_states: Any, mask: Array) -> HMMData:
+        """Hold the training data again, in float64, as differences of gradients need."""
+        if is_dask(X):
+            return dask_hmm.known_data(self, X, y, known_states, mask)
+        table = self._table(X)
+        sequences = self._sequences(table, y)
+        sequences = with_known_states(sequences, known_states, table.leading, mask)
+        return hold_sequences(sequences, self.device, double=True)
 
     def _feature_names(self) -> list[list[str]]:
         """Name the features of the start, the transitions and the emissions."""

@@ -1,22 +1,23 @@
 """What both HMM estimators can tell about sequences, once they have parameters."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from copy import deepcopy
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from skhmmgmm._core.hmm import (
-    HMMData,
     Parameters,
     RowOutput,
     Sequences,
     Structure,
     TableOutput,
 )
-from skhmmgmm._core.types import Array, to_numpy
-from skhmmgmm._estimator import checks
+from skhmmgmm._core.types import Array, add_up, is_dask, to_numpy
+from skhmmgmm._estimator import checks, dask_hmm
 from skhmmgmm._estimator.devices import hold_sequences, like_input
 from skhmmgmm._estimator.history import past_targets
 from skhmmgmm._estimator.layout import DECLARE_ORDER, Layout, order_rows
@@ -26,6 +27,11 @@ from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.hmm import Coefficients
 from skhmmgmm._model.regression import join, plain_inputs
 from skhmmgmm._model.simulation import simulate
+
+# How much of X and y a result needs: the features, also their order, or also past targets.
+Reads = Literal["inputs", "order", "history"]
+# From a model, its `Sequences` and a generator to arrays with an entry for each row.
+Compute = Callable[[Any, Sequences, Any], list[Array]]
 
 
 class Fitted(NamedTuple):
@@ -88,11 +94,14 @@ class HMMMethods(ABC):
         structure = Structure(len(transition), u, v, w, tuple(families))
         return Fitted(structure, Parameters(start, transition, parameters))
 
-    def _table(self, X: Any) -> Table:
+    def _check_columns(self, table: Table) -> None:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        table = Table(X, stacks=True)
         table.check_columns(self, reset=False)
+
+    def _table(self, X: Any) -> Table:
+        table = Table(X, stacks=True)
+        self._check_columns(table)
         return table
 
     def _require_transitions(self) -> None:
@@ -112,36 +121,52 @@ class HMMMethods(ABC):
         columns, _ = target_columns(y, table.leading, n_outputs=self.n_outputs_)
         return stack_columns([self._encode(c, j) for j, c in enumerate(columns)])
 
-    def _sequences(self, table: Table, y: Any, ordered: bool = True) -> Sequences:
+    def _sequences(self, table: Table, y: Any, reads: Reads = "history") -> Sequences:
         """Read X and y. Without y, `previous_label_col` tells what it can."""
         layout = self._layout
         matrix, columns, _ = table.numbers(layout["features"], allow_gaps=False)
         targets = _no_targets(table.n_rows, self.n_outputs_)
-        if not ordered:
+        if reads == "inputs":
             return Sequences(matrix, columns, targets, None, np.array([0, table.n_rows]))
         order, _ = order_rows(table, layout, self.gaps)
         if len(order.offsets) <= table.n_rows:
             self._require_transitions()
         if y is not None:
             targets = self._targets(y, table)
-        elif layout["previous"]:
+        elif layout["previous"] and reads == "history":
             maps = zip(layout["previous"], self._history_maps, strict=True)
             targets = stack_columns([past_targets(table.column(j), m, order) for j, m in maps])
         return Sequences(matrix, columns, targets, order.order, order.offsets)
 
-    def _read(self, X: Any, y: Any, ordered: bool = True) -> tuple[HMMData, tuple[int, ...]]:
-        table = self._table(X)
-        return hold_sequences(self._sequences(table, y, ordered), self.device), table.leading
+    def _per_row(
+        self, compute: Compute, X: Any, y: Any, reads: Reads = "history", random: Any = None
+    ) -> list[Array]:
+        """Return what `compute` finds, shaped as X's rows and held as X is: lazy for Dask."""
+        if is_dask(X):
+            return dask_hmm.per_row(self, compute, X, y, reads, random)
+        return self._beside_rows(compute, self._table(X), y, reads, random, X)
+
+    def _beside_rows(
+        self, compute: Compute, table: Table, y: Any, reads: Reads, random: Any, X: Any = None
+    ) -> list[Array]:
+        arrays = compute(self, self._sequences(table, y, reads), random)
+        return [like_input(own.reshape(*table.leading, *own.shape[1:]), X) for own in arrays]
+
+    def _tallies(self, tally: Callable[..., Any], X: Any, **beside: Any) -> list[Any]:
+        """Return `tally(self, table, **beside)` for X, or for each part of a Dask X."""
+        require_y(self, beside["y"])
+        if is_dask(X):
+            return dask_hmm.tallies(self, tally, X, **beside)
+        return [tally(self, self._table(X), **beside)]
+
+    def _core_rows(self, sequences: Sequences, output: RowOutput) -> Array:
+        return hold_sequences(sequences, self.device).rows(*self._fitted(), output)
 
     def _rows(self, X: Any, y: Any, output: RowOutput) -> Array:
-        data, leading = self._read(X, y)
-        result = data.rows(*self._fitted(), output)
-        return like_input(result.reshape(*leading, *result.shape[1:]), X)
+        return self._per_row(partial(_rows, output), X, y)[0]
 
     def _tables(self, X: Any, output: TableOutput) -> Array:
-        data, leading = self._read(X, None, ordered=False)
-        result = data.tables(*self._fitted(), output)
-        return like_input(result.reshape(*leading, *result.shape[1:]), X)
+        return self._per_row(partial(_tables, output), X, None, "inputs")[0]
 
     def log_likelihood(self, X: Any, y: Any, *, per_row: bool = False) -> Any:
         """Return the log-likelihood of y given X.
@@ -162,9 +187,7 @@ class HMMMethods(ABC):
 
     def _evidence(self, X: Any, y: Any) -> tuple[float, int]:
         """Return the total log-likelihood, and the number of rows with a target."""
-        require_y(self, y)
-        data, _ = self._read(X, y)
-        return data.log_likelihood(*self._fitted()), data.n_labelled(self.n_outputs_)
+        return add_up(self._tallies(_evidence, X, y=y))
 
     def state_proba(self, X: Any, y: Any = None, *, kind: str) -> Array:
         """Return the probability of each state at each row.
@@ -242,16 +265,9 @@ class HMMMethods(ABC):
         -------
         y, states : arrays of shape (n_rows,) or (n_sequences, n_steps)
         """
-        table = self._table(X)
-        sequences = self._sequences(
-            table,
-            _no_targets(table.n_rows, self.n_outputs_).reshape(*table.leading, -1),
-        )
-        sequences = sequences._replace(X=to_numpy(sequences.X))
         random = checks.generator(self.random_state if random_state is None else random_state)
-        targets, states = simulate(*self._fitted(), self._emissions(), sequences, random)
-        y = self._shaped(self._decode_targets(targets).reshape(*table.leading, -1))
-        return like_input(y, X), like_input(states.reshape(table.leading), X)
+        y, states = self._per_row(_simulated, X, None, "order", random)
+        return y, states
 
     def _shaped(self, outputs: Array) -> Array:
         """Drop the last axis, of outputs, if y had none."""
@@ -286,6 +302,27 @@ class HMMMethods(ABC):
         """
         total, n_labelled = self._evidence(X, y)
         return -2 * total + self._n_parameters * float(np.log(max(1, n_labelled)))
+
+
+def _rows(output: RowOutput, model: HMMMethods, sequences: Sequences, _: Any) -> list[Array]:
+    return [model._core_rows(sequences, output)]
+
+
+def _tables(
+    output: TableOutput, model: HMMMethods, sequences: Sequences, _: Any
+) -> list[Array]:
+    return [hold_sequences(sequences, model.device).tables(*model._fitted(), output)]
+
+
+def _simulated(model: HMMMethods, sequences: Sequences, random: Any) -> list[Array]:
+    on_host = sequences._replace(X=to_numpy(sequences.X))
+    targets, states = simulate(*model._fitted(), model._emissions(), on_host, random)
+    return [model._shaped(model._decode_targets(targets)), states]
+
+
+def _evidence(model: HMMMethods, table: Table, y: Any) -> tuple[float, int]:
+    data = hold_sequences(model._sequences(table, y), model.device)
+    return data.log_likelihood(*model._fitted()), data.n_labelled(model.n_outputs_)
 
 
 def _no_targets(n_rows: int, n_outputs: int) -> Array:

@@ -1,38 +1,81 @@
 """Reading a mixture's X, weights and parameters."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from skhmmgmm._core.mixture import MixtureData
-from skhmmgmm._core.types import Array
-from skhmmgmm._estimator import checks
-from skhmmgmm._estimator.devices import hold_rows
+from skhmmgmm._core.mixture import MixtureData, Rows
+from skhmmgmm._core.types import Array, add_up, is_dask
+from skhmmgmm._estimator import checks, dask_mixture
+from skhmmgmm._estimator.dask_table import DaskTable
+from skhmmgmm._estimator.devices import hold_rows, like_input
 from skhmmgmm._estimator.table import Table
 from skhmmgmm._fitting.driver import Limits
 from skhmmgmm._fitting.mixture import INIT_METHODS, MixtureSettings
 from skhmmgmm._model.covariance import COVARIANCE_TYPES, CovarianceType
 
 
-def read_rows(
-    estimator: Any, X: Any, sample_weight: Any, device: str, model_dtype: Any = None
-) -> MixtureData:
-    """Check X and hand it to a core. With no `model_dtype`, X sets the columns."""
-    table = Table(X)
+def _table(estimator: Any, X: Any, sample_weight: Any, reset: bool) -> Any:
+    """Return a `Table` or a `DaskTable`, whose columns are checked."""
+    if is_dask(X):
+        table = DaskTable(X, sample_weight=sample_weight)
+        table.header.check_columns(estimator, reset)
+        return table
+    in_memory = Table(X)
+    in_memory.check_columns(estimator, reset)
+    return in_memory
+
+
+def _checked(model_dtype: Any, table: Table, sample_weight: Any) -> Rows:
     if sparse.issparse(table.values):
         raise TypeError(
             "X is sparse, but a Gaussian mixture needs dense data. Pass X.toarray(), or "
             "reduce X first, as TruncatedSVD does."
         )
-    table.check_columns(estimator, reset=model_dtype is None)
     matrix, _, has_gaps = table.numbers(np.arange(table.n_columns), allow_gaps=True)
     weights = checks.check_weights(sample_weight, table.leading)
-    is_single = str(matrix.dtype).endswith("float32") and model_dtype in (
-        None,
-        np.float32,
-    )
-    return hold_rows(matrix, weights, has_gaps, np.float32 if is_single else np.float64, device)
+    is_single = matrix.dtype.itemsize == 4 and str(matrix.dtype).endswith("float32")
+    is_single = is_single and (model_dtype is None or model_dtype == np.float32)
+    return Rows(matrix, weights, has_gaps, np.float32 if is_single else np.float64)
+
+
+def read_rows(
+    estimator: Any, X: Any, sample_weight: Any, device: str, model_dtype: Any = None
+) -> MixtureData:
+    """Check X and hand it to a core. With no `model_dtype`, X sets the columns."""
+    table = _table(estimator, X, sample_weight, reset=model_dtype is None)
+    if isinstance(table, DaskTable):
+        return dask_mixture.training_data(table, partial(_checked, model_dtype), device)
+    return hold_rows(*_checked(model_dtype, table, sample_weight), device)
+
+
+def per_row(
+    estimator: Any,
+    X: Any,
+    device: str,
+    model_dtype: Any,
+    compute: Callable[[Rows, str, Any], Array],
+    random: np.random.Generator | None = None,
+) -> Array:
+    """Return `compute(rows, device, random)` as X came: lazy, if X is a Dask collection."""
+    table = _table(estimator, X, None, reset=False)
+    if isinstance(table, DaskTable):
+        check = partial(_checked, model_dtype)
+        return dask_mixture.per_row(table, check, compute, device, random)
+    return like_input(compute(_checked(model_dtype, table, None), device, random), X)
+
+
+def total(
+    estimator: Any, X: Any, sample_weight: Any, model_dtype: Any, tally: Callable[[Rows], Any]
+) -> Any:
+    """Return the sums that `tally` takes over rows, for all of X."""
+    table = _table(estimator, X, sample_weight, reset=False)
+    if isinstance(table, DaskTable):
+        return add_up(dask_mixture.tallies(table, partial(_checked, model_dtype), tally))
+    return tally(_checked(model_dtype, table, sample_weight))
 
 
 def check_trainable(estimator: Any, data: MixtureData, n_components: int) -> None:

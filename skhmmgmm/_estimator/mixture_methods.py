@@ -1,16 +1,17 @@
 """What a fitted mixture can tell about rows, for every estimator that holds one."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from skhmmgmm._core.mixture import Gaussians, MixtureData, RowOutput
+from skhmmgmm._core.mixture import Gaussians, RowOutput, Rows
 from skhmmgmm._core.types import Array
 from skhmmgmm._estimator import checks
-from skhmmgmm._estimator.devices import like_input
-from skhmmgmm._estimator.mixture_input import covariance_type, read_rows
+from skhmmgmm._estimator.devices import hold_rows
+from skhmmgmm._estimator.mixture_input import covariance_type, per_row, total
 from skhmmgmm._model.covariance import correlated_noise
 from skhmmgmm._model.mixture import n_parameters
 
@@ -30,6 +31,18 @@ def fitted_gaussians(mixture: Any) -> Gaussians:
     )
 
 
+def core_rows(
+    gaussians: Gaussians, output: RowOutput, rows: Rows, device: str, random: Any = None
+) -> Array:
+    """Return a core's result for each row; with its first two arguments, for `per_row`."""
+    return hold_rows(*rows, device).rows(gaussians, output)
+
+
+def _evidence(gaussians: Gaussians, device: str, rows: Rows) -> tuple[float, float]:
+    data = hold_rows(*rows, device)
+    return data.log_likelihood(gaussians), data.total_weight
+
+
 class MixtureMethods(DensityMixin, BaseEstimator):
     """The prediction methods. `_mixture` is the fitted `GaussianMixtureEM`."""
 
@@ -44,16 +57,15 @@ class MixtureMethods(DensityMixin, BaseEstimator):
     def _mixture(self) -> Any:
         return self
 
-    def _read(self, X: Any, sample_weight: Any = None) -> tuple[MixtureData, Gaussians]:
+    def _fitted_mixture(self) -> Any:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        mixture = self._mixture()
-        data = read_rows(self, X, sample_weight, self.device, mixture.means_.dtype)
-        return data, fitted_gaussians(mixture)
+        return self._mixture()
 
     def _rows(self, X: Any, output: RowOutput) -> Array:
-        data, gaussians = self._read(X)
-        return like_input(data.rows(gaussians, output), X)
+        mixture = self._fitted_mixture()
+        compute = partial(core_rows, fitted_gaussians(mixture), output)
+        return per_row(self, X, self.device, mixture.means_.dtype, compute)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit, and return each row's likeliest component.
@@ -112,8 +124,9 @@ class MixtureMethods(DensityMixin, BaseEstimator):
         return self._rows(X, "log_density")
 
     def _log_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
-        data, gaussians = self._read(X, sample_weight)
-        return data.log_likelihood(gaussians), data.total_weight
+        mixture = self._fitted_mixture()
+        tally = partial(_evidence, fitted_gaussians(mixture), self.device)
+        return total(self, X, sample_weight, mixture.means_.dtype, tally)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return the mean log-density per row.
@@ -129,8 +142,8 @@ class MixtureMethods(DensityMixin, BaseEstimator):
         -------
         log_likelihood : float
         """
-        total, n_rows = self._log_likelihood(X, sample_weight)
-        return total / n_rows
+        evidence, n_rows = self._log_likelihood(X, sample_weight)
+        return evidence / n_rows
 
     def _n_parameters(self) -> int:
         mixture = self._mixture()
@@ -164,8 +177,8 @@ class MixtureMethods(DensityMixin, BaseEstimator):
         -------
         bic : float
         """
-        total, n_rows = self._log_likelihood(X, sample_weight)
-        return -2 * total + self._n_parameters() * float(np.log(n_rows))
+        evidence, n_rows = self._log_likelihood(X, sample_weight)
+        return -2 * evidence + self._n_parameters() * float(np.log(n_rows))
 
     def sample(self, n_samples: int = 1, *, random_state: Any = None) -> tuple[Array, Array]:
         """Draw rows from the mixture, in random order.

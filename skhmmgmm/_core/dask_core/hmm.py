@@ -1,0 +1,112 @@
+"""Whole sequences in partitions."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+
+from skhmmgmm._core.dask_core.partitions import Partitions
+from skhmmgmm._core.hmm import (
+    HeldSequences,
+    HMMStatistics,
+    Inputs,
+    Parameters,
+    Sequences,
+    Structure,
+)
+from skhmmgmm._core.numpy_core.hmm import NumpyHMMData
+from skhmmgmm._core.sampling import allot, choose_stretches, count_stretches, stretch_borders
+from skhmmgmm._core.types import Array
+
+
+class DaskHMMData:
+    """`HMMData` over partitions. Excerpts of it are held on the caller's CPU.
+
+    Parameters
+    ----------
+    parts : Partitions of Sequences
+        Kept, since they are read on every pass. No sequence spans two.
+    hold : callable
+        Hands `Sequences` to a core, on the worker.
+    require : callable
+        Returns the list that it is given, or raises if that is empty: there are no rows.
+    """
+
+    def __init__(
+        self,
+        parts: Partitions,
+        hold: Callable[[Sequences], HeldSequences],
+        require: Callable[[Any], Any],
+    ) -> None:
+        self._parts, self._hold = parts, hold
+        found = require(parts.map(partial(_describe, hold)).present())
+        n_rows, n_sequences, dtypes = zip(*found, strict=True)
+        self.n_rows, self.n_sequences, self.dtype = sum(n_rows), sum(n_sequences), min(dtypes)
+
+    def _each(self, method: str, *arguments: Any) -> Partitions:
+        return self._parts.map(partial(_held, self._hold, methodcaller(method, *arguments)))
+
+    def statistics(self, structure: Structure, parameters: Parameters) -> HMMStatistics:
+        return self._each("statistics", structure, parameters).total()
+
+    def log_likelihood(self, structure: Structure, parameters: Parameters) -> float:
+        return self._each("log_likelihood", structure, parameters).total()
+
+    def ranges(self) -> tuple[Array, Array]:
+        return self._each("ranges").total(_widest)
+
+    def moments(self, inputs: Inputs, pairwise: bool) -> tuple[Array, Array, Array]:
+        return self._each("moments", inputs, pairwise).total()
+
+    def excerpt(self, size: int, random: np.random.Generator) -> Sequences:
+        if self.n_rows <= size:
+            return self._parts.map(_dense).total(_end_to_end)
+        found = self._parts.map(partial(_n_stretches, size)).compute()
+        available = np.array([count or 0 for count in found])
+        counts = allot(available, count_stretches(available.sum(), size, self.n_rows), random)
+        seeds = random.integers(2**63, size=len(counts))
+        return self._parts.map(partial(_stretches, size), counts, seeds).total(_end_to_end)
+
+    def holding(self, sequences: Sequences) -> HeldSequences:
+        return NumpyHMMData(sequences)
+
+
+def _held(hold: Any, function: Any, sequences: Sequences) -> Any:
+    return function(hold(sequences))
+
+
+def _describe(hold: Any, sequences: Sequences) -> tuple[Any, ...]:
+    held = hold(sequences)
+    return held.n_rows, len(sequences.offsets) - 1, np.dtype(held.dtype)
+
+
+def _widest(ranges: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    lows, highs = zip(*ranges, strict=True)
+    return np.fmin.reduce(lows), np.fmax.reduce(highs)
+
+
+def _n_stretches(size: int, sequences: Sequences) -> int:
+    return len(stretch_borders(sequences.offsets, size)) - 1
+
+
+def _stretches(size: int, sequences: Sequences, count: int, seed: int) -> Sequences | None:
+    if not count:
+        return None
+    borders = stretch_borders(sequences.offsets, size)
+    rows, offsets = choose_stretches(borders, count, np.random.default_rng(seed))
+    order = rows if sequences.order is None else sequences.order[rows]
+    return _dense(sequences._replace(order=order, offsets=offsets))
+
+
+def _dense(sequences: Sequences) -> Sequences:
+    """Copy the features and targets of all positions, in order."""
+    held = NumpyHMMData(sequences)
+    return held.excerpt(held.n_rows, np.random.default_rng(0))
+
+
+def _end_to_end(excerpts: list[Sequences]) -> Sequences:
+    X, columns, targets, _, offsets = zip(*excerpts, strict=True)
+    ends = np.cumsum(np.concat([[0], *map(np.diff, offsets)]))
+    return Sequences(np.concat(X), columns[0], np.concat(targets), None, ends)
