@@ -66,7 +66,7 @@ CoefficientDisplay.from_estimator(model, X, y)
 
 # %%
 # The chance of drifting off grows with the trial.
-TransitionDisplay.from_estimator(model, X, feature="trial")
+TransitionDisplay.from_estimator(model, X, feature="trial", staying=False)
 
 # %%
 # One session.

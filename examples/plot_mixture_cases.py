@@ -41,19 +41,19 @@ show(default, X, "sd 0.3")
 # The same data from single starts
 # --------------------------------
 # EM climbs to the nearest optimum, which need not be the best. Here are the three worst
-# results of 100 single random starts, beside the default, which races several.
+# optima that 100 single random starts end in, beside the default, which races several.
 singles = [
     GaussianMixtureEM(3, n_init=1, init_params="random", random_state=seed).fit(X)
     for seed in range(100)
 ]
-singles.sort(key=lambda model: model.score(X))
+optima = {round(model.score(X) * len(X), 1): model for model in singles}
 n_worse = sum(model.score(X) < default.score(X) - 1e-3 for model in singles)
 print(f"{n_worse} of {len(singles)} single starts end below the default")
 
-_, axes = plt.subplots(1, 4, figsize=(13, 4), sharex=True, sharey=True, layout="constrained")
-show(default, X, "default", axes[0])
-for model, ax in zip(singles[:3], axes[1:], strict=True):
-    show(model, X, f"one start, seed {model.random_state}", ax)
+_, axes = plt.subplots(2, 2, figsize=(8, 8.5), sharex=True, sharey=True, layout="compressed")
+show(default, X, "default", axes[0, 0])
+for score, ax in zip(sorted(optima), axes.flat[1:], strict=False):
+    show(optima[score], X, f"one start, seed {optima[score].random_state}", ax)
 
 # %%
 # Clusters that overlap

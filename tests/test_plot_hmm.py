@@ -253,6 +253,10 @@ def test_moves_follow_the_formula_averaged_over_other_inputs(ax):
     assert (values[0], values[-1]) == (X[..., 1].min(), X[..., 1].max())
     np.testing.assert_array_equal(display.lines_[1, 0].get_color(), state_colors(2)[0])
     assert display.lines_[1, 0].axes.get_title() == "from state 1"
+    moves = TransitionDisplay.from_estimator(DATA.model, X, feature=1, staying=False, ax=ax)
+    highest = max(line.get_ydata().max() for line in moves.lines_.values())
+    assert set(moves.lines_) == {(0, 1), (1, 0)}
+    assert highest < moves.axes_[0].get_ylim()[1] < 1.1 * highest
 
 
 def test_the_input_varies_before_a_pipelines_transformers(ax):

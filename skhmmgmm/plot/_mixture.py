@@ -151,7 +151,7 @@ class MixtureDisplay(Display):
         ax.autoscale_view()
 
     def _draw_densities(self, ax: Any, colors: Array) -> None:
-        n_bins = int(np.clip(np.sqrt(len(self.points)), 10, 150))
+        n_bins = int(np.clip(2 * np.sqrt(len(self.points)), 10, 150))
         heights, edges = np.histogram(self.points, n_bins, density=True)
         self.histogram_ = ax.stairs(heights, edges, fill=True, color="0.85")
         means, deviations = self.means, np.sqrt(self.covariances[:, 0])
@@ -165,7 +165,7 @@ class MixtureDisplay(Display):
         ]
         self.lines_ += ax.plot(grid, densities.sum(axis=0), "--", color=INK, linewidth=1)
         # A collapsed component's spike would flatten all else.
-        ax.set_ylim(0, min(ax.get_ylim()[1], 1.5 * heights.max()))
+        ax.set_ylim(0, min(ax.get_ylim()[1], 4 * heights.max()))
         self._legend(range(len(colors)), "component")
 
 

@@ -30,6 +30,8 @@ class TransitionDisplay(Display):
     feature_name : str
     states : list of int, default=None
         The states that get a panel; None is all.
+    staying : bool, default=True
+        False leaves out the probability of staying, and zooms in on the rest.
 
     Attributes
     ----------
@@ -49,9 +51,10 @@ class TransitionDisplay(Display):
         proba: Array,
         feature_name: str,
         states: Sequence[int] | None = None,
+        staying: bool = True,
     ) -> None:
         self.values, self.proba = values, proba
-        self.feature_name, self.states = feature_name, states
+        self.feature_name, self.states, self.staying = feature_name, states, staying
 
     @classmethod
     def from_estimator(
@@ -61,6 +64,7 @@ class TransitionDisplay(Display):
         *,
         feature: str | int,
         states: Sequence[int] | None = None,
+        staying: bool = True,
         ax: Any = None,
     ) -> Self:
         """Draw the transitions' partial dependence on a column of X.
@@ -78,6 +82,8 @@ class TransitionDisplay(Display):
             The name or position of a column of X.
         states : list of int, default=None
             The states that get a panel; None is all.
+        staying : bool, default=True
+            False leaves out the probability of staying, and zooms in on the rest.
         ax : matplotlib Axes, default=None
             None makes a new figure.
 
@@ -106,6 +112,7 @@ class TransitionDisplay(Display):
             proba=proba.reshape(len(values), len(others), *proba.shape[-2:]).mean(axis=1),
             feature_name=str(X.columns[position]) if table.is_frame else f"x{position}",
             states=states,
+            staying=staying,
         ).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
@@ -129,7 +136,9 @@ class TransitionDisplay(Display):
         marker = "o" if len(self.values) <= 12 else None
         line = "-" if self.values.dtype.kind in "iufM" else "none"
         for panel, source in zip(self.axes_, states, strict=True):
-            for target in np.flatnonzero(self.proba[:, source].any(axis=0)).tolist():
+            is_drawn = self.proba[:, source].any(axis=0)
+            is_drawn[source] &= self.staying
+            for target in np.flatnonzero(is_drawn).tolist():
                 (self.lines_[source, target],) = panel.plot(
                     self.values,
                     self.proba[:, source, target],
@@ -138,7 +147,8 @@ class TransitionDisplay(Display):
                     linestyle=line,
                 )
             panel.set_title(f"from state {source}", size="medium")
-            panel.set_ylim(-0.03, 1.03)
+        top = 1.0 if self.staying else panel.get_ylim()[1]
+        panel.set_ylim(-0.03 * top, 1.03 * top)
         for panel in self._bottom_panels:
             label_x(panel, self.feature_name, self.values)
         self._legend(range(count), "to state")
