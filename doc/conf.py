@@ -1,6 +1,7 @@
 """Sphinx settings. Neither the build nor the pages use the network."""
 
 import io
+import re
 from pathlib import Path
 
 from docutils import nodes
@@ -50,6 +51,11 @@ def draw_formula(translator, node):
     raise nodes.SkipNode
 
 
+def escape_attributes(app, what, name, obj, options, lines):
+    """Keep a shape such as (n_iter_,) from reading as a reStructuredText link."""
+    lines[:] = [re.sub(r"(\(n_\w+)_,\)", r"\1\\_,)", line) for line in lines]
+
+
 def remove_demo_figure(app, error):
     """The demo saves a figure where it runs, which for the gallery is beside the script."""
     (Path(app.confdir).parent / "examples" / "demo.png").unlink(missing_ok=True)
@@ -57,4 +63,5 @@ def remove_demo_figure(app, error):
 
 def setup(app):
     app.add_html_math_renderer("mathtext", (draw_formula, None), (draw_formula, None))
+    app.connect("autodoc-process-docstring", escape_attributes, priority=600)
     app.connect("build-finished", remove_demo_figure)
