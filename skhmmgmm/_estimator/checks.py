@@ -1,6 +1,8 @@
 """Checks of parameters, weights and sizes, and the guard around every fit."""
 
 import mmap
+import sys
+import warnings
 from collections.abc import Callable, Collection
 from functools import wraps
 from numbers import Integral, Real
@@ -40,6 +42,15 @@ def fitting(method: Method) -> Method:
             raise
 
     return cast(Method, guarded)
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the line that called this package."""
+    frame, level = sys._getframe(), 1
+    inner = "skhmmgmm.", "sklearn.callback."
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(inner):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def check_integer(

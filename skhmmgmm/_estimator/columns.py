@@ -49,7 +49,10 @@ def plain(column: Any) -> Any:
         if column.dtype.is_float() or (is_plain and "128" not in str(column.dtype)):
             return column.to_numpy()
         return column
-    return as_array(column)
+    try:
+        return as_array(column)
+    except ValueError:  # tuples beside other values
+        return _objects(list(column))
 
 
 def is_missing(value: Any) -> bool:
@@ -80,7 +83,9 @@ def factorize(column: Any) -> Factors:
         codes = column.rank("dense").fill_null(0).to_numpy().astype(np.intp) - 1
         firsts = np.zeros(codes.max(initial=-1) + 2, np.intp)
         firsts[codes] = np.arange(len(codes))
-        return _sorted(codes, _objects(column.gather(firsts[:-1]).to_list()))
+        values = column.gather(firsts[:-1])
+        is_time = values.dtype.is_temporal()  # Python's times lack nanoseconds
+        return _sorted(codes, values.to_numpy() if is_time else _objects(values.to_list()))
     if column.dtype == object:
         items = column.tolist()
         try:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from skhmmgmm._core.types import Array
-from skhmmgmm._estimator.columns import Factors, as_numbers, factorize
+from skhmmgmm._estimator.columns import Factors, factorize, plain
 from skhmmgmm._estimator.ordering import Order
-from skhmmgmm._estimator.targets import recode
+from skhmmgmm._estimator.targets import outcomes, recode
 
 _NOT_SHIFTED = (
     "previous_label_col does not match y shifted by one row within each sequence. A "
@@ -50,23 +50,16 @@ def learn_label_map(column: Any, codes: Array, classes: Array, order: Order) -> 
 
 
 def _past_outcomes(column: Any, rows: Array) -> Array:
-    try:
-        values = as_numbers(column)[rows]
-    except ValueError as error:
-        raise ValueError(
-            f"previous_label_col must hold the previous outcome, but {error}. Check it."
-        ) from None
-    if np.isinf(values).any():
-        raise ValueError("previous_label_col contains infinity. NaN marks a missing outcome.")
-    return values
+    column = plain(column)
+    return outcomes(getattr(column, "iloc", column)[rows], False, "previous_label_col")
 
 
-def learn_outcome_map(column: Any, outcomes: Array, order: Order) -> dict[str, Any]:
+def learn_outcome_map(column: Any, targets: Array, order: Order) -> dict[str, Any]:
     """Check that a column is the shifted outcome, in any units; return those."""
     earlier, later = successive_rows(order)
-    given, wanted = _past_outcomes(column, later), outcomes[earlier]
+    given, wanted = _past_outcomes(column, later), targets[earlier]
     both = (given == given) & (wanted == wanted)
-    given, wanted, own = given[both], wanted[both], outcomes[later][both]
+    given, wanted, own = given[both], wanted[both], targets[later][both]
     if not both.any():
         raise ValueError(_NOT_SHIFTED)
     # The column may be rounded to float32, but not so far that y itself could pass.
@@ -87,7 +80,12 @@ def past_targets(column: Any, mapping: dict[str, Any], order: Order) -> Array:
     earlier, later = successive_rows(order)
     targets = np.full(order.offsets[-1], np.nan)
     if "scale" in mapping:
-        targets[earlier] = _past_outcomes(column, later) * mapping["scale"] + mapping["shift"]
+        values = _past_outcomes(column, later) * mapping["scale"] + mapping["shift"]
+        if mapping.get("is_count"):  # undo the rounding of a change of units
+            whole = values.round()
+            values = np.where(np.abs(values - whole) < 1e-4 * (1 + whole), whole, values)
+            values = outcomes(values, True, "previous_label_col")
+        targets[earlier] = values
         return targets
     codes, values = factorize(column)
     # A sequence's first value is ignored, whatever it is.

@@ -1,11 +1,11 @@
 """Telling scikit-learn's callbacks, and a verbose user, how a fit goes."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
+from skhmmgmm._estimator.checks import warn
 from skhmmgmm._fitting.ascent import Ascent
 from skhmmgmm._fitting.driver import Limits, finish
 
@@ -62,9 +62,8 @@ def run_fit(
 
 def warn_unconverged(estimator: Any) -> None:
     """Say that a fit used up its iterations."""
-    warnings.warn(
+    warn(
         f"The fit did not converge in max_iter={estimator.max_iter} iterations. "
         "Increase max_iter or tol.",
         ConvergenceWarning,
-        stacklevel=2,
     )

@@ -129,19 +129,19 @@ def recode(labels: Factors, classes: Array, codes: Array | None = None) -> Array
     return np.array([*map(known.get, values), np.nan], np.float32).take(labels.codes)
 
 
-def outcomes(column: Any, is_count: bool) -> Array:
+def outcomes(column: Any, is_count: bool, name: str = "y") -> Array:
     """Return a column of continuous outcomes or counts."""
     try:
         values = as_numbers(column)
     except ValueError as error:
         raise ValueError(
-            f"y must be numeric, but {error}. For labels, use ConditionalHMMClassifier."
+            f"{name} must be numeric, but {error}. For labels, use ConditionalHMMClassifier."
         ) from None
     if np.isinf(values).any():
-        raise ValueError("y contains infinity. Replace it; NaN marks a missing outcome.")
+        raise ValueError(f"{name} contains infinity. Replace it; NaN marks a missing outcome.")
     if is_count and ((values < 0) | (np.floor(values) < values)).any():
         raise ValueError(
-            "family='poisson' needs counts, but y has negative or fractional values. "
+            f"family='poisson' needs counts, but {name} has negative or fractional values. "
             "Use family='gaussian', or mark missing counts with NaN."
         )
     return values

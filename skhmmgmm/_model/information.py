@@ -1,7 +1,8 @@
 """Standard errors of an HMM's contrasts, from the observed information.
 
 The information is the negative Hessian of the marginal log-likelihood, by central
-differences of its exact gradient: two passes for each free parameter, on any core.
+differences of its exact gradient. It is taken at the fit and one Newton step nearer the
+likelihood's top, at four passes for each free parameter, on any core.
 """
 
 from collections.abc import Iterator
@@ -18,6 +19,10 @@ from skhmmgmm._model.regression import Basis
 _WIDEST_LOGIT = 50.0
 # A contrast may lean this far into directions of which the data say nothing.
 _MOST_LEAN = 0.02
+# On the way to a top at infinity, each Newton step widens an error by about sqrt(e).
+_MOST_WIDENING = 1.4
+# The information is a dense square matrix.
+MOST_FREE = 5000
 
 
 class Contrast(NamedTuple):
@@ -96,9 +101,16 @@ class _Information:
         self.root = (
             self.scales[:, None] * vectors[:, is_informed] / np.sqrt(values[is_informed])
         )
-        self.prior_shift = self.root @ (
-            self._free(point.model.prior * point.position) @ self.root
-        )
+        self.newton_step = self.root @ (self._free(point.likelihood_gradient) @ self.root)
+
+    def nearer_the_top(self) -> "_Information":
+        """Return the information after one Newton step on the likelihood alone."""
+        point = self._point.displaced(np.append(self.newton_step, 0)[self._numbers])
+        return self if point is None else _Information(point, self._numbers)
+
+    def plain_errors(self, basis: Basis, free: slice) -> Array:
+        """Return one regression's standard errors, identified or not."""
+        return np.linalg.norm(basis.to_user(self.root[free].T), axis=0)
 
     def _free(self, gradient: Array) -> Array:
         return np.bincount(self._numbers + 1, gradient)[1:]
@@ -122,13 +134,13 @@ class _Information:
         """Return the standard errors of one regression's coefficients."""
         identity = np.eye(len(basis.prior))
         to_user, root = basis.to_user(identity).T, self.root[free]
-        errors = np.linalg.norm(to_user @ root, axis=1)
+        errors = self.plain_errors(basis, free)
         scaled = to_user * self.scales[free]
         lean = np.linalg.norm(scaled @ self.blind[free], axis=1)
         is_identified = lean < _MOST_LEAN * np.linalg.norm(scaled, axis=1)
         is_identified &= basis.is_estimable()
         # Where the prior moves an estimate by more than its error, it is the prior's.
-        is_identified &= np.abs(to_user @ self.prior_shift[free]) < errors
+        is_identified &= np.abs(to_user @ self.newton_step[free]) < errors
         if is_logit:
             standardised = basis.expand(identity).T @ root
             is_identified &= np.linalg.norm(standardised, axis=1) < _WIDEST_LOGIT
@@ -141,10 +153,19 @@ def contrasts(point: HMMPoint, user: list[Array], has_transitions: bool) -> Iter
     numbers, regressions = _number_parameters(point, has_transitions)
     if not regressions:
         return
+    if numbers.max() >= MOST_FREE:
+        raise ValueError(
+            f"The model has {numbers.max() + 1:,} free parameters, but standard errors are "
+            f"limited to {MOST_FREE:,}. Use fewer states, features or classes."
+        )
     information = _Information(point, numbers)
+    nearer = information.nearer_the_top()
     for part, group, target, reference, free in regressions:
         coef = user[part][group]
         estimates = coef[target] - (0 if reference is None else coef[reference])
         is_logit = part < 2 or model.families[part - 2].is_log_linear
-        errors = information.errors(model.bases[min(part, 2)], free, is_logit)
+        basis = model.bases[min(part, 2)]
+        errors = information.errors(basis, free, is_logit)
+        if is_logit:
+            errors[nearer.plain_errors(basis, free) > _MOST_WIDENING * errors] = np.nan
         yield Contrast(part, group, target, estimates, errors)

@@ -1,0 +1,363 @@
+"""Data as people hold it gives the result of the clean array."""
+
+import copy
+import datetime
+import decimal
+import pickle
+import uuid
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from panel import classifier, panel, regressor
+from scipy import sparse
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+from skhmmgmm import GaussianMixtureEM, GaussianMixtureIC, GaussianMixtureImputer
+
+FRAME, LABELS, OUTCOMES = panel()
+CLEAN = np.ascontiguousarray(FRAME.to_numpy())
+IDS, TIMES = FRAME["id"].to_numpy(), FRAME["t"].to_numpy()
+POSITIONS = {"sequence_col": 0, "time_col": 1}
+SHUFFLE = np.random.default_rng(0).permutation(len(FRAME))
+
+
+@cache
+def expected():
+    return classifier(**POSITIONS).fit(CLEAN, LABELS).predict_proba(CLEAN, LABELS)
+
+
+def read_only(array):
+    return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+
+
+def frame(X):
+    return pd.DataFrame(X, columns=[f"x{j}" for j in range(X.shape[1])])
+
+
+# These keep NaN; the second group cannot.
+HOLDERS = {
+    "lists": lambda X: X.tolist(),
+    "objects and None": lambda X: np.where(np.isnan(X), None, X),
+    "masked": lambda X: np.ma.array(np.nan_to_num(X, nan=-9), mask=np.isnan(X)),
+    "float32": lambda X: X.astype("f4"),
+    "float16": lambda X: X.astype("f2"),
+    "long double": lambda X: X.astype(np.longdouble),
+    "big-endian": lambda X: X.astype(">f8"),
+    "read-only": read_only,
+    "Fortran": np.asfortranarray,
+    "strided": lambda X: np.repeat(np.repeat(X, 2, 0), 3, 1)[::2, ::3],
+    "reversed": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
+    "numbered columns": pd.DataFrame,
+    "repeated index": lambda X: frame(X).set_axis(np.arange(len(X))[::-1] // 7),
+    "MultiIndex": lambda X: frame(X).set_index(["x0", "x1"], drop=False),
+    "nullable": lambda X: frame(X).convert_dtypes(),
+    "Arrow": lambda X: frame(X).convert_dtypes(dtype_backend="pyarrow"),
+    "categorical": lambda X: frame(X).astype("category"),
+    "pandas objects": lambda X: frame(X).convert_dtypes().astype(object),
+    "pandas sparse": lambda X: frame(X).astype(pd.SparseDtype(float, 0)),
+    "decimals": lambda X: frame(X).map(decimal.Decimal),
+    "Polars": lambda X: pl.from_pandas(frame(X)),
+    "Polars integers": lambda X: pl.from_pandas(frame(X)).cast(pl.UInt8),
+    "Polars decimals": lambda X: pl.from_pandas(frame(X)).cast(pl.Decimal(9, 2)),
+}
+WHOLE_HOLDERS = {
+    "int64": lambda X: X.astype(int),
+    "uint8": lambda X: X.astype("u1"),
+    "uint64": lambda X: X.astype("u8"),
+    "mixed frame": lambda X: frame(X).astype({"x0": "i1", "x1": "u2", "x2": "f4"}),
+}
+SPARSE = {
+    "CSR": sparse.csr_matrix,
+    "CSC": sparse.csc_array,
+    "COO of integers": lambda X: sparse.coo_array(X.astype(int)),
+    "LIL": sparse.lil_array,
+}
+
+
+def unchanged(held, before):
+    if sparse.issparse(held):
+        return not (held != before).nnz
+    return held.equals(before) if hasattr(held, "equals") else repr(held) == repr(before)
+
+
+@pytest.mark.parametrize("holder", HOLDERS | WHOLE_HOLDERS | SPARSE)
+def test_an_hmm_reads_every_holder(holder, device):
+    X = (HOLDERS | WHOLE_HOLDERS | SPARSE)[holder](CLEAN.copy())
+    before = copy.deepcopy(X)
+    model = classifier(**POSITIONS, device=device).fit(X, LABELS)
+    is_single = device != "cpu" and holder in ("float32", "float16")
+    tolerance = 1e-12 if device == "cpu" else 2e-2 if is_single else 1e-3
+    assert_allclose(model.predict_proba(X, LABELS), expected(), atol=tolerance)
+    assert unchanged(X, before)
+
+
+@pytest.mark.parametrize("holder", HOLDERS | WHOLE_HOLDERS)
+def test_a_mixture_reads_every_holder(holder, device):
+    clean = CLEAN.copy()
+    if holder in HOLDERS:
+        clean[::7, 2] = np.nan
+    X = (HOLDERS | WHOLE_HOLDERS)[holder](clean.copy())
+    before = copy.deepcopy(X)
+    mixture = GaussianMixtureEM(2, means_init=[[1, 9, 4, 4], [4, 30, 4, 4]], tol=1e-4)
+    wanted = GaussianMixtureImputer(mixture).fit(clean)
+    imputer = GaussianMixtureImputer(mixture.set_params(device=device)).fit(X)
+    rtol = 1e-2 if holder in ("float32", "float16") else 1e-7
+    assert_allclose(imputer.transform(X), wanted.transform(clean), rtol)
+    assert_allclose(imputer.mixture_.score_samples(X), wanted.mixture_.score_samples(clean), rtol)
+    assert unchanged(X, before)
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda flags: flags,
+        lambda flags: flags.to_numpy(),
+        lambda flags: flags.astype("boolean"),
+        lambda flags: flags.astype("bool[pyarrow]"),
+        pl.from_pandas,
+    ],
+)
+@pytest.mark.filterwarnings("ignore::skhmmgmm.exceptions.NoTransitionsWarning")
+def test_booleans_are_zeros_and_ones(hold, device):
+    flags = FRAME[["a", "b"]] > 4
+    X, clean = hold(flags), flags.to_numpy(float)
+    model = regressor(sequence_col=None, time_col=None, device=device)
+    assert_allclose(model.fit(X, OUTCOMES).predict(X), model.fit(clean, OUTCOMES).predict(clean))
+    model = GaussianMixtureEM(device=device)
+    assert_allclose(model.fit(X).score_samples(X), model.fit(clean).score_samples(clean))
+
+
+def objects(items):
+    return np.fromiter(items, object)
+
+
+# Six values each. Converting them to floats or to text would merge two.
+VALUES = {
+    "text": objects(["b", "a", "B", "a ", "é", ""]),
+    "large integers": 2**60 + np.array([3, 1, 0, 2, 4, 5]),
+    "unsigned": np.uint64(2**64 - 9) + np.array([3, 1, 0, 2, 4, 5], "u8"),
+    "huge integers": objects(10**30 + n for n in range(6)),
+    "negative": np.array([-1, -2, 0, 7, -9, 1], "i1"),
+    "mixed types": objects([1, "1", 2**60 + 1, float(2**60), b"1", (1,)]),
+    "tuples": objects((n % 2, str(n)) for n in range(6)),
+    "UUIDs": objects(uuid.UUID(int=n) for n in range(6)),
+    "dates": objects(datetime.date(2020, 1, 6 - n) for n in range(6)),
+    "nanoseconds": np.datetime64("2020", "ns") + np.arange(6),
+}
+COLUMN_HOLDERS = {
+    "categorical": lambda values: pd.Series(values).astype("category"),
+    "nullable": lambda values: pd.Series(values).convert_dtypes(),
+    "Arrow": lambda values: pd.Series(values).convert_dtypes(dtype_backend="pyarrow"),
+    "Polars": lambda values: pl.from_pandas(pd.Series(values).infer_objects()),
+    "Polars categorical": lambda values: pl.Series(values.tolist(), dtype=pl.Categorical),
+}
+HELD_VALUES = [
+    *((name, None) for name in VALUES),
+    *(("text", holder) for holder in COLUMN_HOLDERS),
+    *(
+        (name, holder)
+        for name in ("large integers", "nanoseconds")
+        for holder in list(COLUMN_HOLDERS)[:4]
+    ),
+]
+
+
+def with_column(name, column):
+    if isinstance(column, pl.Series):
+        return pl.from_pandas(FRAME).with_columns(column.alias(name))
+    return FRAME.assign(**{name: column})
+
+
+def assert_same_sequences(X, **parameters):
+    """Check rows in order and shuffled, under parameters that depend on no start."""
+    model = classifier(warm_start=True).fit(FRAME, LABELS)
+    wanted = copy.deepcopy(model).fit(FRAME, LABELS).predict_proba(FRAME, LABELS)
+    for rows in np.arange(len(X)), SHUFFLE:
+        own = getattr(X, "iloc", X)[rows]
+        refitted = copy.deepcopy(model).set_params(**parameters).fit(own, LABELS[rows])
+        assert_allclose(refitted.predict_proba(own, LABELS[rows]), wanted[rows], atol=1e-7)
+
+
+@pytest.mark.parametrize(("name", "holder"), HELD_VALUES)
+def test_ids_of_any_type_stay_apart(name, holder):
+    ids = VALUES[name][IDS]
+    assert_same_sequences(with_column("id", COLUMN_HOLDERS[holder](ids) if holder else ids))
+
+
+def test_large_ids_in_lists_stay_apart_beside_floats():
+    X = [[2**60 + int(key), *rest] for key, *rest in CLEAN.tolist()]
+    model = classifier(**POSITIONS).fit(X, LABELS)
+    assert_allclose(model.predict_proba(X, LABELS), expected())
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
+def test_an_id_of_several_columns(convert):
+    X = FRAME.assign(id=np.array(["ab", "cd", "ef"])[IDS // 2], odd=IDS % 2 == 1)
+    X = convert(X)
+    model = classifier(sequence_col=["id", "odd"]).fit(X, LABELS)
+    assert_allclose(model.predict_proba(X, LABELS), expected())
+
+
+DAYS = pd.Series(pd.date_range("2021-03-10", periods=40, tz="Europe/Berlin")[TIMES])
+# The clocks go back within these hours, so one local time comes twice.
+HOURS = pd.Series(pd.date_range("2021-10-30", periods=40, freq="h", tz="Europe/Berlin")[TIMES])
+MONTHS = pd.Series(pd.period_range("1999-11", periods=40, freq="M")[TIMES])
+CLOCKS = {
+    "fractions": 0.1 * TIMES - 1,
+    "epoch nanoseconds": 2**60 + TIMES,
+    "integer objects": objects(2**60 + int(t) for t in TIMES),
+    "jitter": 60 * TIMES + np.random.default_rng(0).uniform(-5, 5, len(TIMES)),
+    "local days": DAYS,
+    "local hours": HOURS,
+    "zoned objects": pd.Series(HOURS.dt.to_pydatetime(), dtype=object),
+    "Arrow hours": HOURS.convert_dtypes(dtype_backend="pyarrow"),
+    "categorical hours": HOURS.astype("category"),
+    "Polars hours": pl.from_pandas(HOURS),
+    "dates": DAYS.dt.date,
+    "Arrow dates": DAYS.dt.date.astype("date32[pyarrow]"),
+    "Polars dates": pl.from_pandas(DAYS).dt.date(),
+    "durations": HOURS - HOURS[0],
+    "duration objects": objects(datetime.timedelta(int(t)) for t in TIMES).view(),
+    "Polars durations": pl.from_pandas(HOURS - HOURS[0]),
+    "month starts": MONTHS.dt.start_time,
+    "periods": MONTHS,
+    "period objects": MONTHS.astype(object),
+    "business days": pd.Series(pd.bdate_range("2021-01-01", periods=40)).rank()[TIMES].array,
+    "centuries of nanoseconds": np.datetime64("1700", "Y") + 10 * TIMES,
+}
+CLOCKS["centuries of nanoseconds"] = CLOCKS["centuries of nanoseconds"].astype("M8[ns]")
+
+
+@pytest.mark.parametrize("clock", CLOCKS)
+def test_times_of_any_type_give_the_same_order(clock):
+    assert_same_sequences(with_column("t", CLOCKS[clock]))
+
+
+def test_the_time_step_is_the_same_in_any_unit_and_library():
+    model = classifier().fit(FRAME.assign(t=HOURS.dt.as_unit("s")), LABELS)
+    months = objects(np.datetime64("2020-01") + TIMES)
+    for times in HOURS.dt.as_unit("ns"), HOURS.dt.tz_convert("Asia/Tokyo"), pl.Series(HOURS):
+        assert_allclose(model.predict_proba(with_column("t", times), LABELS), expected())
+    with pytest.raises(ValueError, match="the time step is 3600 s: a gap"):
+        model.predict(FRAME.assign(t=pd.Series(months, dtype=object)))
+
+
+@pytest.mark.parametrize(("name", "holder"), HELD_VALUES)
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_labels_of_any_type_stay_apart(name, holder, has_gaps):
+    values, codes = VALUES[name], 2 * LABELS + (FRAME["a"].to_numpy() > 4)
+    gaps = has_gaps & (TIMES % 9 == 4)
+    y = COLUMN_HOLDERS[holder](values[codes]) if holder else values[codes]
+    if has_gaps and isinstance(y, pl.Series):
+        y = y.scatter(np.flatnonzero(gaps), None)
+    elif has_gaps and (holder or y.dtype.kind == "M"):
+        y = pd.Series(y).mask(gaps)
+    elif has_gaps:
+        y = [None if gap else label for gap, label in zip(gaps, y.tolist(), strict=True)]
+    model = classifier(n_components=1, classes=values if has_gaps else None).fit(FRAME, y)
+    numbers = np.where(gaps, np.nan, codes)
+    wanted = classifier(n_components=1, classes=range(6)).fit(FRAME, numbers)
+    assert_allclose(model.log_likelihood(FRAME, y), wanted.log_likelihood(FRAME, numbers))
+    assert_array_equal(model.predict(FRAME), values[wanted.predict(FRAME)])
+    assert model.score(FRAME, y) == wanted.score(FRAME, numbers)
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda y: y,
+        lambda y: y.array,
+        lambda y: y.tolist(),
+        lambda y: y.to_frame(),
+        lambda y: y.astype("bool[pyarrow]"),
+        lambda y: y.to_numpy(object, na_value=np.nan),
+        lambda y: np.ma.array(y.fillna(True).to_numpy(bool), mask=y.isna()),
+        pl.from_pandas,
+    ],
+)
+def test_boolean_labels_with_gaps(hold):
+    flags = pd.Series(LABELS > 0, dtype="boolean").mask(TIMES % 5 == 2)
+    numbers = flags.to_numpy(float, na_value=np.nan)
+    model = classifier(classes=[False, True]).fit(FRAME, hold(flags))
+    wanted = classifier(classes=[0, 1]).fit(FRAME, numbers)
+    assert model.predict(FRAME).dtype == bool
+    assert_allclose(model.predict_proba(FRAME, hold(flags)), wanted.predict_proba(FRAME, numbers))
+
+
+@pytest.mark.parametrize("holder", [*HOLDERS, *WHOLE_HOLDERS])
+def test_several_outcomes_in_every_holder(holder):
+    clean = np.c_[LABELS, np.abs(OUTCOMES).round(), CLEAN[:, 2]]
+    if holder in HOLDERS:
+        clean[::7, 1] = np.nan
+    y = (HOLDERS | WHOLE_HOLDERS)[holder](clean.copy())
+    before, model = copy.deepcopy(y), regressor(family="poisson", tol=1e-3)
+    assert_allclose(
+        model.fit(FRAME, y).predict(FRAME, y), model.fit(FRAME, clean).predict(FRAME, clean)
+    )
+    assert unchanged(y, before)
+
+
+def test_a_one_hot_encoder_s_sparse_output_equals_its_dense_one(device):
+    X = FRAME.assign(a=FRAME["a"].astype(str) + FRAME["b"].mod(2).astype(str))
+    results = []
+    for threshold in 0, 1:
+        encode = make_column_transformer(
+            ("passthrough", ["id", "t"]), (OneHotEncoder(), ["a"]), sparse_threshold=threshold
+        )
+        pipe = make_pipeline(encode, regressor(**POSITIONS, device=device)).fit(X, OUTCOMES)
+        assert sparse.issparse(encoded := encode.transform(X)) == threshold
+        results.append(
+            [
+                pipe.predict(X, y=OUTCOMES),
+                pipe[-1].predict_interval(encoded, OUTCOMES),
+                pipe[-1].transition_proba(encoded),
+                pipe[-1].sample(encoded)[0],
+            ]
+        )
+    for dense, compressed in zip(*results, strict=True):
+        assert_allclose(compressed, dense, rtol=1e-6)
+
+
+def test_sparse_entries_that_repeat_are_summed_and_left_as_they_are():
+    halves = sparse.csr_array(CLEAN / 2)
+    X = sparse.csr_array(
+        (halves.data.repeat(2), halves.indices.repeat(2), 2 * halves.indptr), CLEAN.shape
+    )
+    before = pickle.dumps((X.data, X.indices))
+    assert_allclose(classifier(**POSITIONS).fit(X, LABELS).predict_proba(X, LABELS), expected())
+    assert pickle.dumps((X.data, X.indices)) == before
+
+
+TEXT = FRAME.assign(b=FRAME["b"].astype(str))
+MODELS = [classifier(), regressor(), GaussianMixtureEM(), GaussianMixtureIC()]
+
+
+@pytest.mark.parametrize("model", [*MODELS, GaussianMixtureImputer()], ids=type)
+@pytest.mark.parametrize(
+    ("X", "cause"),
+    [
+        (TEXT, "text such as '"),
+        (TEXT.astype({"b": object}), "text"),
+        (TEXT.astype({"b": "category"}), "text"),
+        (pl.from_pandas(TEXT), "text"),
+        (FRAME.assign(b=DAYS), "dates"),
+        (with_column("b", CLOCKS["Polars dates"]), "dates"),
+        (FRAME.assign(b=1j), "Complex"),
+        (FRAME.assign(b=list(CLEAN)), "sequence"),
+    ],
+)
+def test_a_column_that_is_not_numeric_is_named(model, X, cause):
+    with pytest.raises(ValueError, match=f"Column 'b' of X cannot be a feature: .*{cause}"):
+        model.fit(X, LABELS)
+
+
+def test_columns_that_are_no_features_may_hold_anything():
+    X = FRAME.assign(note="text", gaps=np.nan, day=DAYS)
+    model = classifier(transition_features=["a", "b"], emission_features=slice(2, 4))
+    assert_allclose(model.fit(X, LABELS).predict_proba(X, LABELS), expected())
