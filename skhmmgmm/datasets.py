@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
-from skhmmgmm._estimator.checks import check_integer, check_real, generator
+from skhmmgmm._estimator.checks import MOST_CLASSES, MOST_COMPONENTS, MOST_STATES, check_integer, check_real, generator
 from skhmmgmm._estimator.mixture_input import covariance_type as find_covariance_type
 from skhmmgmm._model.covariance import correlated_noise
 from skhmmgmm.classifier import ConditionalHMMClassifier
@@ -46,8 +46,11 @@ def make_conditional_hmm(
         `X` (n_sequences, n_steps, D), `y` and `states` (n_sequences, n_steps), the true
         `model`, and its `parameters`, a dict that `from_parameters` takes.
     """
-    n_states = check_integer("n_components", n_components, 1)
-    n_classes = check_integer("n_classes", n_classes, 1)
+    leading = check_integer("n_sequences", n_sequences, 1), check_integer("n_steps", n_steps, 1)
+    n_states = check_integer("n_components", n_components, 1, MOST_STATES)
+    n_classes = check_integer("n_classes", n_classes, 1, MOST_CLASSES)
+    check_real("transition_strength", transition_strength)
+    check_real("emission_strength", emission_strength)
     n_features = check_integer("n_features", n_features, 0)
     if not 0 < check_real("persistence", persistence) < 1:
         raise ValueError(f"persistence must lie between 0 and 1; got {persistence!r}.")
@@ -68,7 +71,7 @@ def make_conditional_hmm(
         "emission_intercept": emission_strength * (favourites + noise),
         "emission_coef": slopes(n_classes, emission_strength),
     }
-    X = random.normal(size=(n_sequences, n_steps, n_features))
+    X = random.normal(size=(*leading, n_features))
     model = ConditionalHMMClassifier.from_parameters(X, **parameters)
     y, states = model.sample(X, random_state=random)
     return Bunch(X=X, y=y, states=states, model=model, parameters=parameters)
@@ -102,7 +105,7 @@ def make_gaussian_mixture(
         `parameters`: a dict of `weights`, `means` and `covariances`, shaped like the
         attributes of `GaussianMixtureEM`.
     """
-    count = check_integer("n_components", n_components, 1)
+    count = check_integer("n_components", n_components, 1, MOST_COMPONENTS)
     d = check_integer("n_features", n_features, 1)
     kind, random = find_covariance_type(covariance_type), generator(random_state)
     weights = random.dirichlet(np.full(count, 10.0))

@@ -92,14 +92,14 @@ def _numbers(name: str, value: Any) -> Array:
         raise ValueError(f"{name} must be an array of numbers, but {error}.") from None
 
 
-def check_shape(name: str, value: Any, shape: tuple[int, ...]) -> Array:
-    """Return a parameter as a new float64 array of the given shape, free of NaN."""
+def check_shape(name: str, value: Any, shape: tuple[int, ...], logs: bool = False) -> Array:
+    """Return a parameter as a new float64 array: finite, but for -inf among `logs`."""
     array = np.array(_numbers(name, value), order="C")
     if array.shape != shape:
         raise ValueError(
             f"The parameter '{name}' should have the shape of {shape}, but got {array.shape}."
         )
-    if np.isnan(array).any() or np.isposinf(array).any():
+    if not (np.isfinite(array) | (logs & np.isneginf(array))).all():
         raise ValueError(f"{name} contains NaN or infinity. Pass finite numbers.")
     return array
 
@@ -146,6 +146,8 @@ def check_size(n_parameters: int, remedy: str) -> None:
 
 def generator(random_state: Any) -> np.random.Generator:
     """Turn scikit-learn's `random_state`, or a Generator, into a Generator."""
-    if isinstance(random_state, Integral | np.random.Generator):
-        return np.random.default_rng(cast(Any, random_state))
-    return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))
+    return np.random.default_rng(check_integer("random_state", random_state, 0))

@@ -10,8 +10,11 @@ from skhmmgmm._core.hmm import Sequences
 from skhmmgmm._core.types import Array
 from skhmmgmm._estimator.checks import MOST_CLASSES
 from skhmmgmm._estimator.columns import Factors, as_numbers, factorize, is_from, plain
+from skhmmgmm._estimator.ordering import Order
 from skhmmgmm._estimator.table import frame_column
 from skhmmgmm._model.paths import first_forbidden
+
+_FEW_CLASSES = 20
 
 
 def target_columns(
@@ -73,13 +76,25 @@ def learn_classes(column: Any, declared: Any, n_rows: int | None = None) -> tupl
             "Unknown label type: continuous. y holds fractions or infinity, not class "
             "labels. Use ConditionalHMMRegressor, bin y, or list the labels in classes=."
         )
-    if len(classes) > min(MOST_CLASSES, max(20, n_rows / 2)):
+    if len(classes) > min(MOST_CLASSES, max(_FEW_CLASSES, n_rows / 2)):
         raise ValueError(
             f"y has {len(classes):,} distinct values in {n_rows:,} rows: it "
             "looks like an id or a continuous target, not class labels. Check y, use "
             f"ConditionalHMMRegressor, or list up to {MOST_CLASSES:,} labels in classes=."
         )
     return classes, labels.codes
+
+
+def check_not_ids(codes: Array, n_classes: int, order: Order) -> None:
+    """Refuse many labels of which each belongs to exactly one sequence."""
+    if n_classes == len(order.offsets) - 1 > _FEW_CLASSES:
+        ordered = codes if order.order is None else codes[order.order]
+        changes = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
+        if np.array_equal(changes, order.offsets[1:-1]):
+            raise ValueError(
+                f"y has another value in each of the {n_classes:,} sequences, and never "
+                "changes within one: it looks like their id, not class labels. Check y."
+            )
 
 
 def declared_classes(declared: Any) -> Array:
