@@ -307,7 +307,7 @@ def test_default_starts_on_sequences_sorted_by_state():
     states = np.repeat([0, 1, 2], [150, 100, 50])[:, None].repeat(200, axis=1)
     y = 5.0 * states + random.normal(size=states.shape)
     lazy = da.zeros((300, 200, 0), chunks=(10, -1, -1))
-    model = ConditionalHMMRegressor(3, n_init=4, tol=1e-4, random_state=0).fit(lazy, y)
+    model = ConditionalHMMRegressor(3, tol=1e-4, random_state=0).fit(lazy, y)
     assert_allclose(model.emission_intercept_.ravel(), [0, 5, 10], atol=0.05)
 
 

@@ -69,8 +69,7 @@ class Partitions(NamedTuple):
         """
         import dask
 
-        client = getattr(_scheduler(), "__self__", None)
-        if client is not None:
+        if client := _client():
             futures = client.get(self.graph, self.keys, sync=False)
             return Partitions(dict(zip(self.keys, futures, strict=True)), self.keys)
         folder = _Folder(dask.config.get("temporary-directory", None))
@@ -89,13 +88,17 @@ class Partitions(NamedTuple):
 
         count = len(self.keys)
         posted = self.regrouped(
-            (partial(_parcels, number), [key]) for number, key in enumerate(self.keys)
+            (partial(_parcels, number, count), [key]) for number, key in enumerate(self.keys)
         )
         frame = dd.from_graph(
-            posted.graph, _parcels(0, None), (None,) * (count + 1), posted.keys, "skhmmgmm"
+            posted.graph, _parcels(0, 0, None), (None,) * (count + 1), posted.keys, "skhmmgmm"
         )
-        (arrived,) = partitions_of(frame.set_index("to", divisions=[*range(count), count - 1]))
-        return arrived._replace(folder=self.folder).map(partial(_opened, join))
+        # Dask would choose a cluster's method whenever a client exists, used or not.
+        method, divisions = None if _client() else "disk", [*range(count), count - 1]
+        (arrived,) = partitions_of(
+            frame.set_index("to", divisions=divisions, shuffle_method=method)
+        )
+        return arrived._replace(folder=self.folder).map(partial(_opened, join, count))
 
     def array(self, place: int, like: Array, lengths: Sequence[int] | None) -> Array:
         """Return entry `place` of the values as a Dask array; `like` has no rows."""
@@ -133,6 +136,11 @@ def _scheduler() -> Callable[..., Any]:
     return base.get_scheduler() or threaded.get
 
 
+def _client() -> Any:
+    """Return the `distributed.Client` that runs graphs, or None."""
+    return getattr(_scheduler(), "__self__", None)
+
+
 def _new_name() -> str:
     return f"skhmmgmm-{uuid.uuid4().hex}"
 
@@ -163,16 +171,20 @@ def _save(path: Path, value: Any) -> None:
     joblib.dump(value, path)
 
 
-def _parcels(sender: int, pieces: dict[int, Any] | None) -> Any:
-    """Wrap pieces as bytes, so that the shuffle meets none of the user's types."""
+def _parcels(sender: int, count: int, pieces: dict[int, Any] | None) -> Any:
+    """Wrap a piece or None for everyone, as bytes: the shuffle meets no user's type."""
     import pandas as pd
 
-    pieces = pieces or {}
-    contents = pd.Series([pickle.dumps(piece, 5) for piece in pieces.values()], dtype=object)
-    to = np.array(list(pieces), np.int64)
-    return pd.DataFrame({"to": to, "from": np.full_like(to, sender), "contents": contents})
+    contents = [pickle.dumps((pieces or {}).get(to), 5) for to in range(count)]
+    columns = {"to": np.arange(count), "from": np.full(count, sender)}
+    return pd.DataFrame(columns | {"contents": pd.Series(contents, dtype=object)})
 
 
-def _opened(join: Callable[[list[Any]], Any], parcels: Any) -> Any:
-    pieces = list(map(pickle.loads, parcels.sort_values("from")["contents"]))
-    return join(pieces) if pieces else None
+def _opened(join: Callable[[list[Any]], Any], count: int, parcels: Any) -> Any:
+    if len(parcels) != count:
+        raise RuntimeError(
+            "Dask's shuffle lost or repeated rows, as its disk method does across machines "
+            "or when a worker dies. Create the Client before calling this method, and leave "
+            "dataframe.shuffle.method unset."
+        )
+    return _merge_present(join, *map(pickle.loads, parcels.sort_values("from")["contents"]))
