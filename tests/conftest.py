@@ -42,3 +42,9 @@ def shared():
         return pd.read_csv(SHARED_DATA / name)
 
     return read
+
+
+@pytest.fixture(params=["full", "tied", "diag", "spherical"])
+def kind(request):
+    """Run a test for every covariance type."""
+    return request.param
