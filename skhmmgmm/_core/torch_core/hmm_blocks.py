@@ -19,7 +19,7 @@ Block = tuple[int, int]
 
 # Numbers in a block's arrays: enough to fill a GPU, or few enough for a CPU's cache.
 _GPU_NUMBERS = 2**30
-_CPU_NUMBERS = 2**23
+_CPU_NUMBERS = 2**25
 
 
 def block_rows(device: torch.device, numbers_per_row: int) -> int:

@@ -26,10 +26,13 @@ def log_product(left: Tensor, right: Tensor, best: bool) -> Tensor:
     """Multiply n pairs of matrices (K, K, n). Each row of `left` has the maximum 0."""
     if len(left) <= MOST_LISTED:
         return total(left[:, :, None] + right, 1, best)
-    if best:
-        terms = (left[:, k, None] + right[k] for k in range(len(right)))
-        return reduce(torch.maximum, terms)
-    return _scaled_product(left.permute(2, 0, 1), right.permute(2, 0, 1)).permute(1, 2, 0)
+    if not best:
+        return _scaled_product(left.permute(2, 0, 1), right.permute(2, 0, 1)).permute(1, 2, 0)
+    left, right = left.contiguous(), right.contiguous()
+    result, term = left[:, 0, None] + right[0], torch.empty_like(left)
+    for k in range(1, len(right)):
+        result.clamp_min_(torch.add(left[:, k, None], right[k], out=term))
+    return result
 
 
 def _scaled_product(left: Tensor, right: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from skhmmgmm._core.torch_core.memory import (
     Results,
     download_all,
     spare_bytes,
+    torch_dtype,
     upload,
 )
 from skhmmgmm._core.torch_core.mixture_gaps import GapPass
@@ -90,7 +91,7 @@ class TorchMixtureData:
     def _passes(self, gaussians: Gaussians) -> Iterator[tuple[_Group, Any]]:
         """Yield each group, with the pass that serves it."""
         components = components_on(self.device, gaussians)
-        complete = kernels.mixture_pass(components, self.dtype)
+        complete = kernels.mixture_pass(components, torch_dtype(self.dtype))
         for group in self._groups():
             yield group, GapPass(components, group.n_gaps) if group.n_gaps else complete
 
