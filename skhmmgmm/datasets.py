@@ -5,7 +5,14 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
-from skhmmgmm._estimator.checks import MOST_CLASSES, MOST_COMPONENTS, MOST_STATES, check_integer, check_real, generator
+from skhmmgmm._estimator.checks import (
+    MOST_CLASSES,
+    MOST_COMPONENTS,
+    MOST_STATES,
+    check_integer,
+    check_real,
+    generator,
+)
 from skhmmgmm._estimator.mixture_input import covariance_type as find_covariance_type
 from skhmmgmm._model.covariance import correlated_noise
 from skhmmgmm.classifier import ConditionalHMMClassifier

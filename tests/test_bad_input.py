@@ -3,9 +3,9 @@
 import copy
 import pickle
 import sys
+from functools import partial
 
 import numpy as np
-import pandas as pd
 import polars as pl
 import pytest
 from panel import classifier, panel, regressor
@@ -18,7 +18,7 @@ from skhmmgmm.metrics import log_likelihood_scorer
 
 X, LABELS, OUTCOMES = panel()
 ARRAY = X.to_numpy()
-ROW = (X.index == 50)
+ROW = X.index == 50
 POSITIONS = {"sequence_col": 0, "time_col": 1}
 UNORDERED = {"sequence_col": None, "time_col": None}
 
@@ -184,7 +184,12 @@ def test_a_bad_parameter_is_named(fitted, name, parameter, value):
 
 @pytest.mark.parametrize("name", ["mixture", "search"])
 def test_a_mixture_needs_dense_rows_for_its_components(fitted, name):
-    assert_refused(fitted[name], {"n_components": [241] if name == "search" else 241}, "fewer components", X)
+    assert_refused(
+        fitted[name],
+        {"n_components": [241] if name == "search" else 241},
+        "fewer components",
+        X,
+    )
     assert_refused(fitted[name], {}, "toarray", sparse.csr_array(ARRAY))
 
 
@@ -217,7 +222,11 @@ def test_changed_columns_are_refused(fitted, name):
         ("classifier", lambda m: m.score(X, LABELS, [1, 2]), "one weight for each row"),
         ("regressor", lambda m: m.score(X, LABELS * np.nan), "missing"),
         ("regressor", lambda m: m.predict_interval(X, coverage=95), "between 0 and 1"),
-        ("regressor", lambda m: log_likelihood_scorer(m, X, LABELS * np.nan), "nothing to score"),
+        (
+            "regressor",
+            lambda m: log_likelihood_scorer(m, X, LABELS * np.nan),
+            "nothing to score",
+        ),
         ("mixture", lambda m: m.sample(0), "n_samples must be"),
     ],
 )
@@ -226,16 +235,23 @@ def test_bad_arguments_of_a_fitted_model_are_refused(fitted, name, call, message
         call(fitted[name])
 
 
-def test_every_method_of_an_unfitted_hmm_says_so():
-    for model in classifier(), regressor():
-        calls = [model.stream, lambda m=model: m.state_proba(X, kind="filtered")]
-        for name in "sample start_proba transition_proba emission_proba emission_mean".split():
-            calls += [lambda f=getattr(model, name, model.decode): f(X)]
-        for name in "aic bic score coef_table predict_log_proba predict_interval".split():
-            calls += [lambda f=getattr(model, name, model.decode): f(X, LABELS)]
-        for call in calls:
-            with pytest.raises(NotFittedError):
-                call()
+@pytest.mark.parametrize(
+    ("make", "tables", "forecasts"),
+    [
+        (classifier, "emission_proba", "predict_log_proba"),
+        (regressor, "emission_mean", "predict_interval"),
+    ],
+)
+def test_every_method_of_an_unfitted_hmm_says_so(make, tables, forecasts):
+    model = make()
+    calls = [model.stream, partial(model.state_proba, X, kind="filtered")]
+    for name in "sample", "start_proba", "transition_proba", tables:
+        calls.append(partial(getattr(model, name), X))
+    for name in "aic", "bic", "score", "coef_table", "decode", forecasts:
+        calls.append(partial(getattr(model, name), X, LABELS))
+    for call in calls:
+        with pytest.raises(NotFittedError):
+            call()
 
 
 def test_a_dask_collection_is_never_gathered_silently(fitted):

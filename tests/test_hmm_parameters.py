@@ -73,14 +73,16 @@ def test_a_warm_start_refuses_another_model_and_keeps_its_own(make, change, y):
     own = LABELS if make is classifier else OUTCOMES
     model = make(warm_start=True).fit(X, own)
     before = model.predict(X, own)
-    with pytest.raises(ValueError, match="changed since the last fit.*warm_start=False"):
+    with pytest.raises(ValueError, match=r"changed since the last fit.*warm_start=False"):
         model.set_params(**change).fit(X, y)
     assert_array_equal(model.predict(X, own), before)
 
 
 def test_criteria_count_only_free_parameters_and_labelled_rows():
     y = np.where(X["t"] < 30, LABELS, np.nan)
-    model = classifier(classes=range(3), transition_mask=np.tri(2), start_features="a").fit(X, y)
+    model = classifier(classes=range(3), transition_mask=np.tri(2), start_features="a").fit(
+        X, y
+    )
     count = 2 + 3 + 2 * 2 * 3
     assert_allclose(model.aic(X, y), 2 * count - 2 * model.log_likelihood_)
     assert_allclose(model.bic(X, y), np.log(180) * count - 2 * model.log_likelihood_)

@@ -109,7 +109,9 @@ def test_a_mixture_reads_every_holder(holder, device):
     imputer = GaussianMixtureImputer(mixture.set_params(device=device)).fit(X)
     rtol = 1e-2 if holder in ("float32", "float16") else 1e-7
     assert_allclose(imputer.transform(X), wanted.transform(clean), rtol)
-    assert_allclose(imputer.mixture_.score_samples(X), wanted.mixture_.score_samples(clean), rtol)
+    assert_allclose(
+        imputer.mixture_.score_samples(X), wanted.mixture_.score_samples(clean), rtol
+    )
     assert unchanged(X, before)
 
 
@@ -128,7 +130,9 @@ def test_booleans_are_zeros_and_ones(hold, device):
     flags = FRAME[["a", "b"]] > 4
     X, clean = hold(flags), flags.to_numpy(float)
     model = regressor(sequence_col=None, time_col=None, device=device)
-    assert_allclose(model.fit(X, OUTCOMES).predict(X), model.fit(clean, OUTCOMES).predict(clean))
+    assert_allclose(
+        model.fit(X, OUTCOMES).predict(X), model.fit(clean, OUTCOMES).predict(clean)
+    )
     model = GaussianMixtureEM(device=device)
     assert_allclose(model.fit(X).score_samples(X), model.fit(clean).score_samples(clean))
 
@@ -287,7 +291,9 @@ def test_boolean_labels_with_gaps(hold):
     model = classifier(classes=[False, True]).fit(FRAME, hold(flags))
     wanted = classifier(classes=[0, 1]).fit(FRAME, numbers)
     assert model.predict(FRAME).dtype == bool
-    assert_allclose(model.predict_proba(FRAME, hold(flags)), wanted.predict_proba(FRAME, numbers))
+    assert_allclose(
+        model.predict_proba(FRAME, hold(flags)), wanted.predict_proba(FRAME, numbers)
+    )
 
 
 @pytest.mark.parametrize("holder", [*HOLDERS, *WHOLE_HOLDERS])
@@ -311,7 +317,8 @@ def test_a_one_hot_encoder_s_sparse_output_equals_its_dense_one(device):
             ("passthrough", ["id", "t"]), (OneHotEncoder(), ["a"]), sparse_threshold=threshold
         )
         pipe = make_pipeline(encode, regressor(**POSITIONS, device=device)).fit(X, OUTCOMES)
-        assert sparse.issparse(encoded := encode.transform(X)) == threshold
+        encoded = encode.transform(X)
+        assert sparse.issparse(encoded) == threshold
         results.append(
             [
                 pipe.predict(X, y=OUTCOMES),

@@ -61,10 +61,14 @@ def test_every_result_equals_enumeration(kind, n_outputs, device):
     outputs[2], outputs[0, 0], outputs[4, 1:], outputs[5, 0] = [np.nan] * 4
 
     start, moves, _ = tables(parameters, X[0])
-    means = parameters["emission_intercept"] + np.einsum("kmd,td->tkm", parameters["emission_coef"], X[0])
+    means = parameters["emission_intercept"] + np.einsum(
+        "kmd,td->tkm", parameters["emission_coef"], X[0]
+    )
     means = np.exp(means) if kind == "poisson" else means
     covariances = [None] * 3 if kind == "poisson" else matrices
-    likelihoods = [list(map(likelihood, [outputs[t]] * 3, means[t], covariances)) for t in range(7)]
+    likelihoods = [
+        list(map(likelihood, [outputs[t]] * 3, means[t], covariances)) for t in range(7)
+    ]
     truth = enumerate_paths(start, moves, np.array(likelihoods))
 
     for name in "predicted", "filtered", "smoothed":
@@ -72,7 +76,9 @@ def test_every_result_equals_enumeration(kind, n_outputs, device):
     assert_allclose(model.log_likelihood(X, y, per_row=True)[0], truth.per_row, atol=1e-11)
     assert_array_equal(model.decode(X, y)[0], truth.path)
     assert_allclose(model.emission_mean(X)[0], means.squeeze())
-    assert_allclose(model.predict(X, y)[0], np.einsum("tk,tkm->tm", truth.predicted, means).squeeze())
+    assert_allclose(
+        model.predict(X, y)[0], np.einsum("tk,tkm->tm", truth.predicted, means).squeeze()
+    )
 
     limits = model.predict_interval(X, y, coverage=0.8)
     assert limits.shape == (*y.shape, 2)
@@ -98,7 +104,9 @@ def test_without_inputs_it_replaces_hmmlearn(kind, device):
     X, lengths = np.empty((4, 150, 0)), [150] * 4
     states = np.cumsum(random.random((4, 150, 1)) < 0.1, axis=1) % 2
     y = random.poisson(np.where(states, [9, 3], [2, 6]))
-    model = ConditionalHMMRegressor(alpha=0, n_init=2, random_state=0, device=device, **family(kind))
+    model = ConditionalHMMRegressor(
+        alpha=0, n_init=2, random_state=0, device=device, **family(kind)
+    )
     model.fit(X, y)
 
     # At an optimum, the peer's own EM has nowhere to go.
@@ -109,13 +117,20 @@ def test_without_inputs_it_replaces_hmmlearn(kind, device):
         peer = GaussianHMM(2, kind, init_params="", n_iter=1, covars_prior=0)
         peer.n_features = 2
         peer.means_, peer.covars_ = model.emission_intercept_, model.emission_covariance_
-    peer.startprob_, peer.transmat_ = model.start_proba(X)[0, 0], model.transition_proba(X)[0, 0]
+    peer.startprob_, peer.transmat_ = (
+        model.start_proba(X)[0, 0],
+        model.transition_proba(X)[0, 0],
+    )
     flat = y.reshape(-1, 2)
     total, smoothed = peer.score_samples(flat, lengths)
     assert_allclose([model.log_likelihood(X, y), model.log_likelihood_], total)
-    assert_allclose(model.state_proba(X, y, kind="smoothed").reshape(-1, 2), smoothed, atol=1e-9)
+    assert_allclose(
+        model.state_proba(X, y, kind="smoothed").reshape(-1, 2), smoothed, atol=1e-9
+    )
     assert_array_equal(model.decode(X, y).ravel(), peer.predict(flat, lengths))
-    assert_allclose([model.aic(X, y), model.bic(X, y)], [peer.aic(flat, lengths), peer.bic(flat, lengths)])
+    assert_allclose(
+        [model.aic(X, y), model.bic(X, y)], [peer.aic(flat, lengths), peer.bic(flat, lengths)]
+    )
     assert_allclose(peer.fit(flat, lengths).score(flat, lengths), total, atol=1e-3)
 
 
@@ -127,14 +142,19 @@ def test_one_state_is_a_plain_regression_on_the_rows_with_an_outcome(name, twin)
     y = np.where(X["t"] % 6 == 1, np.nan, np.abs(OUTCOMES).round())
     known, inputs = ~np.isnan(y), X[["a", "b"]]
     model = regressor(n_components=1, family=name, alpha=0, tol=1e-12).fit(X, y)
-    assert_allclose(model.predict(X, y), twin.fit(inputs[known], y[known]).predict(inputs), 1e-5)
     assert_allclose(
-        model.score(X, y, X["a"]), r2_score(y[known], model.predict(X)[known], sample_weight=X["a"][known])
+        model.predict(X, y), twin.fit(inputs[known], y[known]).predict(inputs), 1e-5
+    )
+    assert_allclose(
+        model.score(X, y, X["a"]),
+        r2_score(y[known], model.predict(X)[known], sample_weight=X["a"][known]),
     )
 
 
 @pytest.mark.parametrize("kind", KINDS[:4])
-@pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (1e9, 0), (1, 1e7), ([1e-4, 1e5], [3, -1e6])])
+@pytest.mark.parametrize(
+    ("scale", "shift"), [(1e-9, 0), (1e9, 0), (1, 1e7), ([1e-4, 1e5], [3, -1e6])]
+)
 def test_the_units_of_y_change_only_the_units_of_predictions(kind, scale, shift):
     if kind == "spherical":  # one variance for all outputs gives them one unit
         scale = np.max(scale)
@@ -144,7 +164,9 @@ def test_the_units_of_y_change_only_the_units_of_predictions(kind, scale, shift)
     plain, model = (regressor(covariance_type=kind, alpha=30).fit(X, own) for own in (y, moved))
     assert_allclose((model.predict(X, moved) - shift) / scale, plain.predict(X, y), atol=1e-3)
     assert_allclose(
-        (model.predict_interval(X, moved).mT - shift) / scale, plain.predict_interval(X, y).mT, atol=2e-3
+        (model.predict_interval(X, moved).mT - shift) / scale,
+        plain.predict_interval(X, y).mT,
+        atol=2e-3,
     )
 
 
@@ -192,4 +214,7 @@ def test_y_keeps_its_output_axis():
     model = regressor().fit(X, OUTCOMES[:, None])
     assert model.predict(X, OUTCOMES).shape == model.sample(X)[0].shape == (240, 1)
     assert model.predict_interval(X).shape == (240, 1, 2)
-    assert not hasattr(model.set_params(family="poisson").fit(X, X["a"] // 2 + X["t"] % 2), "emission_covariance_")
+    assert not hasattr(
+        model.set_params(family="poisson").fit(X, X["a"] // 2 + X["t"] % 2),
+        "emission_covariance_",
+    )

@@ -114,7 +114,9 @@ def test_a_pipeline_passes_y_as_history(routing):
 def test_cross_val_score_equals_a_loop(scoring, by_hand, routing):
     y = np.array(["low", "mid", "high"])[LABELS]
     groups = {"params": {"groups": X["id"]}} if routing else {"groups": X["id"]}
-    scores = cross_val_score(scaled(classifier()), X, y, cv=GroupKFold(3), scoring=scoring, **groups)
+    scores = cross_val_score(
+        scaled(classifier()), X, y, cv=GroupKFold(3), scoring=scoring, **groups
+    )
     wanted = [
         by_hand(classifier().fit(X.iloc[train], y[train]), X.iloc[test], y[test])
         for train, test in FOLDS
@@ -154,7 +156,9 @@ def test_scorers_skip_missing_labels():
         model.score(X, y, weights),
         accuracy_score(y[known], model.predict(X)[known], sample_weight=weights[known]),
     )
-    assert np.isfinite(cross_val_score(model, X, y, cv=FOLDS, scoring=log_likelihood_scorer)).all()
+    assert np.isfinite(
+        cross_val_score(model, X, y, cv=FOLDS, scoring=log_likelihood_scorer)
+    ).all()
 
 
 def test_a_search_over_a_pipeline_finds_the_states_and_scorers_see_through_it(routing):
@@ -194,7 +198,9 @@ def test_known_states_and_weights_are_routed_and_split(routing):
     weights, mixture = 1 + np.arange(300) % 3, GaussianMixtureEM()
     if routing:
         mixture.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
-    search = GridSearchCV(mixture, {"n_components": [1]}, cv=2).fit(BLOBS, sample_weight=weights)
+    search = GridSearchCV(mixture, {"n_components": [1]}, cv=2).fit(
+        BLOBS, sample_weight=weights
+    )
     half = GaussianMixtureEM().fit(BLOBS[150:], sample_weight=weights[150:])
     wanted = half.score(BLOBS[:150], sample_weight=weights[:150])
     assert_allclose(search.cv_results_["split0_test_score"], wanted)
@@ -259,7 +265,9 @@ def test_scikit_learn_s_own_callbacks(capsys):
     monitor = ScoringMonitor(scoring={"score": log_likelihood_scorer})
     model = regressor().set_callbacks(ProgressBar(), monitor).fit(X, OUTCOMES)
     assert "ConditionalHMMRegressor" in capsys.readouterr().out
-    scores = [row["score"] for row in monitor.get_logs().data if row["task_name"] == "iteration"]
+    scores = [
+        row["score"] for row in monitor.get_logs().data if row["task_name"] == "iteration"
+    ]
     assert_allclose(scores[-1], model.log_likelihood_ / len(X))
     assert scores[0] < scores[-1]
     assert_allclose(model.stream().predict(X.iloc[0]), model.predict(X)[0])

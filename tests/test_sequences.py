@@ -71,7 +71,9 @@ def test_rows_may_come_in_any_order_and_outputs_follow_it(make, y, rows):
 
 
 def test_one_sequence_needs_no_id():
-    table = classifier(sequence_col=None).fit(X[["a", "b"]].assign(t=range(240))[::-1], LABELS[::-1])
+    table = classifier(sequence_col=None).fit(
+        X[["a", "b"]].assign(t=range(240))[::-1], LABELS[::-1]
+    )
     stack = classifier(**UNORDERED).fit(STACK.reshape(1, 240, 2), LABELS[None])
     assert table.log_likelihood_ == pytest.approx(stack.log_likelihood_)
 
@@ -85,8 +87,12 @@ def test_ids_and_times_are_features_only_where_named(model):
     moved = X.assign(id=X["id"] * 7 - 3, t=X["t"] + 1000 * X["id"])
     assert_allclose(model.predict_proba(moved, LABELS), model.predict_proba(X, LABELS))
 
-    named = classifier(start_features="id", transition_features={"b", "a"}, emission_features=["b", 1])
-    copies = classifier(start_features="i", transition_features=[2, -3], emission_features=["b", "u"])
+    named = classifier(
+        start_features="id", transition_features={"b", "a"}, emission_features=["b", 1]
+    )
+    copies = classifier(
+        start_features="i", transition_features=[2, -3], emission_features=["b", "u"]
+    )
     named.fit(X, LABELS)
     copies.fit(X.assign(i=X["id"], u=X["t"]), LABELS)
     for name in "start_coef_", "transition_coef_", "emission_coef_":
@@ -139,7 +145,9 @@ def test_a_step_must_round_to_the_one_that_fit_learned(model, step, problem):
 
 
 def test_every_other_row_is_not_taken_for_a_slower_clock(model):
-    with pytest.raises(ValueError, match="comes 2 after the row before, but the time step is 1"):
+    with pytest.raises(
+        ValueError, match="comes 2 after the row before, but the time step is 1"
+    ):
         model.predict(X[::2])
 
 
@@ -161,7 +169,7 @@ def test_times_must_keep_their_kind(before, after):
 )
 def test_shuffled_and_stratified_folds_are_refused(splitter):
     for train, _ in list(splitter.split(X, LABELS))[1:-1]:
-        with pytest.raises(ValueError, match="shuffled or stratified split.*GroupKFold"):
+        with pytest.raises(ValueError, match=r"shuffled or stratified split.*GroupKFold"):
             classifier().fit(X.iloc[train], LABELS[train])
 
 
@@ -169,7 +177,9 @@ def test_shuffled_and_stratified_folds_are_refused(splitter):
 def test_a_standard_scaler_keeps_the_order(model, dtype):
     table = X.to_numpy(dtype)
     pipe = make_pipeline(StandardScaler(), classifier(**POSITIONS)).fit(table, LABELS)
-    assert_allclose(pipe.predict_proba(table, y=LABELS), model.predict_proba(X, LABELS), atol=1e-3)
+    assert_allclose(
+        pipe.predict_proba(table, y=LABELS), model.predict_proba(X, LABELS), atol=1e-3
+    )
     with pytest.raises(ValueError, match="a gap"):
         pipe.predict(table[KEPT])
 
@@ -218,5 +228,5 @@ def test_a_bare_table_learns_nothing_from_its_row_order():
 def test_a_layout_cannot_change_after_fit(model):
     with pytest.raises(ValueError, match="fitted on a stack, but X is a bare table"):
         classifier(**UNORDERED).fit(STACK, LABELS.reshape(6, 40)).predict(STACK[0])
-    with pytest.raises(ValueError, match="X is a stack.*time_col is set"):
+    with pytest.raises(ValueError, match=r"X is a stack.*time_col is set"):
         classifier(**POSITIONS).fit(X.to_numpy(), LABELS).predict(X.to_numpy()[None])

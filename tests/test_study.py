@@ -29,7 +29,9 @@ def test_several_labels_equal_enumeration(device):
     first, other = (random_parameters(random, 3, n_classes, 2) for n_classes in (2, 4))
     X = random.normal(size=(1, 6, 2))
     y = np.array([[[0, 3], [np.nan, 1], [1, np.nan], [np.nan, np.nan], [1, 0], [0, 2]]])
-    both = {name: [first[name], other[name]] for name in ("emission_intercept", "emission_coef")}
+    both = {
+        name: [first[name], other[name]] for name in ("emission_intercept", "emission_coef")
+    }
     model = ConditionalHMMClassifier.from_parameters(
         X, **first | both, start_features="all", device=device
     )
@@ -54,7 +56,10 @@ def test_several_labels_keep_their_own_types(hold):
     y = pd.DataFrame({"word": np.where(GAPS, None, WORDS), "flag": 2**60 + STATES})
     classes = [["mid", "low", "high"], [2**60, 2**60 + 1]]
     model = classifier(n_components=1, classes=classes).fit(X, hold(y))
-    alone = [classifier(n_components=1, classes=c).fit(X, y[n]) for n, c in zip(y, classes, strict=True)]
+    alone = [
+        classifier(n_components=1, classes=c).fit(X, y[n])
+        for n, c in zip(y, classes, strict=True)
+    ]
     assert_allclose(model.log_likelihood_, sum(own.log_likelihood_ for own in alone), 1e-6)
     predicted = model.predict(X)
     assert predicted.T.tolist() == [own.predict(X).tolist() for own in alone]
@@ -83,7 +88,9 @@ def test_full_supervision_gives_counts_and_a_regression_per_state(device):
         inputs, y = X[["a", "b"]][state == STATES], OUTCOMES[state == STATES]
         twin = LinearRegression().fit(inputs, y)
         assert_allclose(model.emission_coef_[state, 0], twin.coef_, 1e-4)
-        assert_allclose(model.emission_covariance_[state], np.var(y - twin.predict(inputs)), 1e-4)
+        assert_allclose(
+            model.emission_covariance_[state], np.var(y - twin.predict(inputs)), 1e-4
+        )
 
 
 @pytest.mark.parametrize(("make", "y"), [(classifier, LABELS), (regressor, OUTCOMES)])
@@ -163,7 +170,9 @@ def test_previous_labels_of_two_outputs_in_a_stack_and_through_a_scaler(make, y)
     wanted = make().fit(X, y).state_proba(X, y, kind="predicted")
     model = make(sequence_col=0, time_col=1, previous_label_col=[4, 5])
     pipe = make_pipeline(StandardScaler(), model).fit(table, y)
-    assert_allclose(model.state_proba(pipe[0].transform(table), kind="predicted"), wanted, atol=1e-3)
+    assert_allclose(
+        model.state_proba(pipe[0].transform(table), kind="predicted"), wanted, atol=1e-3
+    )
     stack = table[:, 2:].reshape(6, 40, 4)
     model = make(sequence_col=None, time_col=None, previous_label_col=[2, 3])
     model.fit(stack, y.reshape(6, 40, 2))
@@ -185,7 +194,7 @@ def test_previous_labels_of_two_outputs_in_a_stack_and_through_a_scaler(make, y)
     ids=["own", "next", "older", "coarser", "with its own", "empty", "constant"],
 )
 def test_a_column_that_is_not_the_shifted_label_is_refused(make, y, spoil):
-    with pytest.raises(ValueError, match="does not match y shifted.*leak"):
+    with pytest.raises(ValueError, match=r"does not match y shifted.*leak"):
         make(previous_label_col="previous").fit(spoil(y), y)
 
 
@@ -207,7 +216,11 @@ def test_a_smooth_outcome_cannot_pass_for_its_own_previous_value():
 )
 def test_previous_labels_are_checked_in_prediction(model, value, message):
     table = with_previous(LABELS).astype({"previous": object})
-    model = clone(model).set_params(previous_label_col="previous", n_components=1).fit(table, LABELS)
+    model = (
+        clone(model)
+        .set_params(previous_label_col="previous", n_components=1)
+        .fit(table, LABELS)
+    )
     table.loc[5, "previous"] = value
     with pytest.raises(ValueError, match=message):
         model.predict(table)

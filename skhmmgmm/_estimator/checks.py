@@ -18,6 +18,7 @@ from skhmmgmm._estimator.columns import as_array, as_numbers
 
 MOST_STATES = 512
 MOST_CLASSES = 100_000
+MOST_OUTPUTS = 1000
 MOST_COMPONENTS = 100_000
 MOST_PARAMETERS = 50_000_000
 # A fit holds about this many copies of its parameters: statistics, steps and rivals.

@@ -97,7 +97,9 @@ class HMMParameters(HMMMethods):
         """Join a given intercept and coefficients; either is 0 if left out."""
         shapes = shape, (*shape, len(self._layout["parts"][part]))
         intercept, coef = (
-            np.zeros(own) if given[key] is None else checks.check_shape(key, given[key], own, logs=True)
+            np.zeros(own)
+            if given[key] is None
+            else checks.check_shape(key, given[key], own, logs=True)
             for key, own in zip((f"{name}_intercept", f"{name}_coef"), shapes, strict=True)
         )
         if not np.isfinite(coef).all():

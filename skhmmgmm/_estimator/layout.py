@@ -62,17 +62,19 @@ def learn_layout(estimator: Any, table: Table, form: str | None = None) -> Layou
     for part in PARTS:
         value = getattr(estimator, f"{part}_features")
         if isinstance(value, str) and value == "all":
-            chosen.append([j for j in range(table.n_columns) if j not in special])
+            chosen.append(np.delete(np.arange(table.n_columns), special))
         else:
-            chosen.append(table.positions(f"{part}_features", value))
-    features = np.array(sorted(set().union(*chosen)), np.intp)
+            chosen.append(np.array(table.positions(f"{part}_features", value), np.intp))
+    is_feature = np.zeros(table.n_columns, bool)
+    is_feature[np.concat(chosen)] = True
+    features = np.flatnonzero(is_feature)
     return Layout(
         form=form,
         ids=ids,
         time=time,
         previous=previous,
         features=features,
-        parts=[features.searchsorted(columns) for columns in chosen],
+        parts=[(is_feature.cumsum() - 1)[columns] for columns in chosen],
         step=None,
         time_kind=None,
     )

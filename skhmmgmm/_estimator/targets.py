@@ -1,6 +1,7 @@
 """y as people hold it, read into float columns with NaN where it is missing."""
 
 from collections.abc import Set
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 
 from skhmmgmm._core.hmm import Sequences
 from skhmmgmm._core.types import Array
-from skhmmgmm._estimator.checks import MOST_CLASSES
+from skhmmgmm._estimator.checks import MOST_CLASSES, MOST_OUTPUTS
 from skhmmgmm._estimator.columns import Factors, as_numbers, factorize, is_from, plain
 from skhmmgmm._estimator.ordering import Order
 from skhmmgmm._estimator.table import frame_column
@@ -34,6 +35,11 @@ def target_columns(
             f"{shape}, but X needs {leading}, one entry for each row."
         )
     found = shape[-1] if len(shape) > len(leading) else 1
+    if found > MOST_OUTPUTS:
+        raise ValueError(
+            f"{name} has {found:,} values for each row, over the limit of {MOST_OUTPUTS:,} "
+            "outputs. Reduce them first, as PCA does; labels go in one column, not one-hot."
+        )
     if n_outputs not in (None, found):
         raise ValueError(
             f"{name} has shape {shape}, which is {found} values for each row, but "
@@ -99,7 +105,9 @@ def check_not_ids(codes: Array, n_classes: int, order: Order) -> None:
 
 def declared_classes(declared: Any) -> Array:
     """Sort the `classes` parameter, as scikit-learn's scorers expect."""
-    labels = plain(list(declared) if isinstance(declared, Set | range) else declared)
+    if isinstance(declared, Set | range):
+        declared = list(islice(declared, MOST_CLASSES + 1))
+    labels = plain(declared)
     if len(labels.shape) == 1 and 0 < len(labels) <= MOST_CLASSES:
         codes, classes = factorize(labels)
         if len(classes) == len(codes):

@@ -1,0 +1,215 @@
+"""Threads, worker processes, Ctrl-C and the cache of compiled kernels."""
+
+import importlib
+import multiprocessing
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numba
+import numpy as np
+import pytest
+from joblib import Parallel, delayed, parallel_config
+from numpy.testing import assert_array_equal
+from panel import classifier, panel, regressor
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from skhmmgmm import GaussianMixtureEM, GaussianMixtureIC, GaussianMixtureImputer
+from skhmmgmm._core import jit
+from skhmmgmm._core.threads import ordered_map
+from skhmmgmm.metrics import log_likelihood_scorer
+
+# Enough rows for several blocks, so that the pool is used.
+X, LABELS, OUTCOMES = panel(60, 500)
+ROWS = np.c_[X[["a", "b"]], OUTCOMES].repeat(4, axis=0)
+JOBS = [
+    (classifier(tol=1e-3), X, LABELS),
+    (regressor(tol=1e-3), X, OUTCOMES),
+    (GaussianMixtureEM(2, n_init=1, tol=1e-3, random_state=0), ROWS, None),
+]
+compiled = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="the JIT is off")
+
+
+def fit_and_score(model, X, y):
+    return clone(model).fit(X, y).score(X, y)
+
+
+def blas_threads():
+    return [own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"]
+
+
+def threads_used():
+    """Run tasks that last long enough to reach every thread of the pool."""
+
+    def task(_):
+        threading.Event().wait(0.005)
+        return threading.get_ident()
+
+    return set(ordered_map(task, range(12)))
+
+
+@pytest.fixture(scope="module")
+def scores():
+    return [fit_and_score(*job) for job in JOBS]
+
+
+def test_concurrent_fits_give_the_same_results_and_restore_blas(scores):
+    before = blas_threads()
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(lambda job: fit_and_score(*job), JOBS * 2)) == scores * 2
+    assert blas_threads() == before
+
+
+@pytest.mark.parametrize(("model", "X", "y"), JOBS, ids=["classifier", "regressor", "mixture"])
+def test_many_threads_predict_with_one_model(model, X, y, device):
+    model = clone(model).fit(X[:1000], y if y is None else y[:1000]).set_params(device=device)
+    parts = [X[: len(X) // share] for share in (1, 2, 300, 1, 7, 3000)]
+    wanted, before = list(map(model.predict, parts)), pickle.dumps(model)
+    with ThreadPoolExecutor(6) as pool:
+        for result, own in zip(pool.map(model.predict, parts), wanted, strict=True):
+            assert_array_equal(result, own)
+    assert pickle.dumps(model) == before
+
+
+def test_callers_share_one_pool_within_threadpoolctl_s_limit():
+    with ThreadPoolExecutor(4) as pool:
+        used = set().union(*pool.map(lambda _: threads_used(), range(4)))
+    assert len(used) <= os.cpu_count() or max(blas_threads()) == 1
+    with threadpool_limits(1):
+        assert threads_used() == {threading.get_ident()}
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_a_process_forked_after_a_fit_fits_too(scores):
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        assert pool.starmap_async(fit_and_score, JOBS).get(timeout=120) == scores
+
+
+def test_a_search_under_loky_gives_the_same_scores_on_its_share_of_the_cores():
+    def search(n_jobs):
+        grid = GridSearchCV(
+            classifier(tol=1e-3),
+            {"n_components": [1, 2]},
+            scoring=log_likelihood_scorer,
+            cv=GroupKFold(2),
+            n_jobs=n_jobs,
+            refit=False,
+        )
+        return grid.fit(X, LABELS, groups=X["id"]).cv_results_["mean_test_score"]
+
+    def pool_size():
+        return len(set(ordered_map(lambda _: threading.get_ident(), range(200))))
+
+    with parallel_config("loky", inner_max_num_threads=1):
+        assert_array_equal(search(2), search(None))
+        assert Parallel(2)(delayed(pool_size)() for _ in range(2)) == [1, 1]
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX timers")
+@pytest.mark.parametrize(
+    ("model", "endless", "X", "y"),
+    [
+        (classifier(), {"tol": 0, "max_iter": 10**9}, X, LABELS),
+        (GaussianMixtureEM(), {"n_components": 9, "tol": 0, "max_iter": 10**9}, ROWS, None),
+        (GaussianMixtureIC(1), {"n_components": 200, "n_jobs": 2}, ROWS, None),
+        (GaussianMixtureImputer(), {"mixture": GaussianMixtureIC(200)}, ROWS, None),
+    ],
+    ids=["classifier", "mixture", "search", "imputer"],
+)
+def test_ctrl_c_stops_a_fit_and_leaves_the_earlier_one(model, endless, X, y):
+    few = slice(2000)
+    model = clone(model).fit(
+        X[few] if y is not None else X[few, 1:], y if y is None else y[few] > 0
+    )
+    before, threads = pickle.dumps(model.set_params(**endless)), blas_threads()
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(X, y)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+    assert pickle.dumps(model) == before
+    assert blas_threads() == threads
+
+
+def test_it_runs_with_no_writable_cache_and_after_the_main_thread_has_ended():
+    # Permissions do not stop root, so the folders that Numba tries are made to fail.
+    script = """
+import tempfile, threading
+def refuse(*args, **kwargs):
+    raise PermissionError
+tempfile.TemporaryFile = refuse
+import numpy as np
+from skhmmgmm._core.threads import ordered_map
+from skhmmgmm._core.numpy_core.backend import sum_by
+
+def work():
+    threading.main_thread().join()
+    add = lambda n: sum_by(np.ones((1, n)), np.zeros(n, int), 1).item()
+    print(getattr(sum_by, "stats", [None])[0], *ordered_map(add, [1, 2, 3]))
+threading.Thread(target=work).start()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("None 1.0 2.0 3.0\n", "")
+
+
+@pytest.fixture
+def fresh_kernel(tmp_path, monkeypatch):
+    """Import a kernel and its subroutine anew, as another process would."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    head = "from skhmmgmm._core.jit import kernel, subroutine\n"
+    (tmp_path / "outer.py").write_text(
+        head + "from inner import scaled\n@kernel\ndef apply(x):\n    return scaled(x)\n"
+    )
+
+    def load(factor):
+        (tmp_path / "inner.py").write_text(
+            head + f"@subroutine\ndef scaled(x):\n    return {factor} * x\n"
+        )
+        importlib.invalidate_caches()
+        jit._source_digest.cache_clear()
+        forget()
+        return importlib.import_module("outer").apply
+
+    def forget():
+        for name in "inner", "outer":
+            sys.modules.pop(name, None)
+
+    yield load
+    forget()
+
+
+@compiled
+def test_two_compilations_that_save_at_once_keep_their_own_code(fresh_kernel, monkeypatch):
+    first, second, replace = fresh_kernel(2), fresh_kernel(2), os.replace
+
+    def interleaved(*paths):
+        monkeypatch.setattr(os, "replace", replace)
+        second(0.25)
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", interleaved)
+    first(3)
+    later = fresh_kernel(2)
+    assert (later(3), later(0.25)) == (6, 0.5)
+    assert later.stats.cache_hits.total() == 2
+
+
+@compiled
+def test_a_changed_subroutine_or_a_damaged_file_is_compiled_again(fresh_kernel):
+    assert [fresh_kernel(factor)(1) for factor in (2, 3)] == [2, 3]
+    kernel = fresh_kernel(3)
+    (stored,) = Path(kernel.stats.cache_path).glob("*.nbc")
+    stored.write_bytes(stored.read_bytes()[:100])
+    assert kernel(1) == 3
