@@ -80,7 +80,7 @@ class Chain:
         self._filter(log_likelihood, precision)
         if not all_finite(self.evidence):
             impossible = self._impossible_rows(log_likelihood)
-            self._filter(log_likelihood.masked_fill(impossible, 0), torch.float64)
+            self._filter(log_likelihood.masked_fill(impossible, 0), moves.dtype)
             self.evidence.masked_fill_(impossible, -torch.inf)
 
     def _filter(self, log_likelihood: Tensor, precision: torch.dtype) -> None:
@@ -101,7 +101,8 @@ class Chain:
         self.predicted = total(self._arrivals, 0, best)
         joint = self.predicted + emitted
         self.filtered = joint.log_softmax(0)
-        self.evidence = total(joint, 0, best) + top
+        # The second total is 0 but for rounding, which would add up over the rows.
+        self.evidence = total(joint, 0, best) - total(self.predicted, 0, best) + top
         self._emitted = emitted
 
     def _impossible_rows(self, log_likelihood: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ _CPU_NUMBERS = 2**25
 def block_rows(device: torch.device, numbers_per_row: int) -> int:
     """Return how many rows to work on at once."""
     numbers = _CPU_NUMBERS
-    if device.type == "cuda":  # a power of two, so that sums seldom depend on free memory
+    if device.type != "cpu":  # a power of two, so that sums seldom depend on free memory
         numbers = min(_GPU_NUMBERS, 1 << (spare_bytes(device) // 32).bit_length())
     return max(2, numbers // numbers_per_row)
 

@@ -63,7 +63,7 @@ def download_all(tree: Any) -> Any:
 
 def spare_bytes(device: torch.device) -> int:
     """Return how much may stay on a device; the rest is left for working memory."""
-    if device.type != "cuda":
+    if device.type == "cpu":
         return _KEPT_ON_HOST
     unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return (torch.cuda.mem_get_info(device)[0] + unused) // 2

@@ -73,7 +73,7 @@ def add_moments(
 
     for segment in range(k * n_segments + slot // n_components, (k + 1) * n_segments, n_hands):
         length = tl.load(lengths + segment)
-        for first in tl.range(0, length, ROWS, num_stages=3):
+        for first in range(0, length, ROWS):
             places = first + tl.arange(0, ROWS)[:, None]
             is_row = places < length
             rows = tl.load(lists + segment * SEGMENT + places, is_row, 0)

@@ -1,0 +1,290 @@
+"""The conditional HMM as a torch module, to put on top of a network."""
+
+# ruff: noqa: E402
+from skhmmgmm._extras import import_extra
+
+import_extra("torch", "skhmmgmm.nn")
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from skhmmgmm._core.tables import linear
+from skhmmgmm._core.torch_core.chain import Chain, chained
+from skhmmgmm._core.torch_core.gradient import LogLikelihood
+from skhmmgmm._core.torch_core.hmm_blocks import with_intercept
+from skhmmgmm._core.torch_core.padded import Batch, read_batch
+from skhmmgmm._core.types import to_numpy
+from skhmmgmm._estimator import checks
+from skhmmgmm._estimator.hmm_methods import require_y
+from skhmmgmm._estimator.layout import PARTS
+from skhmmgmm._estimator.table import Table
+from skhmmgmm.classifier import ConditionalHMMClassifier
+
+__all__ = ["ConditionalHMM"]
+
+_NAMES = [f"{part}_{kind}" for part in PARTS for kind in ("intercept", "coef")]
+
+
+class ConditionalHMM(torch.nn.Module):
+    """The model of `ConditionalHMMClassifier`, with gradients that reach its inputs.
+
+    Every method takes a batch:
+
+    - `X`, a tensor of shape (N, T, n_features);
+    - `y` (N, T), class codes, negative or NaN where the label is missing;
+    - `lengths` (N,), if sequences are padded at their ends. Padding is never read, and
+      its results are 0 for probabilities and -1 for labels and states.
+
+    Parameters
+    ----------
+    n_components : int, default=2
+        K, the number of states.
+    n_classes : int
+        C.
+    n_features : int
+    start_features, transition_features, emission_features : "all", None or list of int, \
+            default=None, "all", "all"
+        The columns of X that each regression reads.
+    transition_mask : array-like of shape (K, K), default=None
+        False where a move is forbidden.
+    device, dtype : default=None
+        Of the parameters. Half precision computes, and gives results, in float32.
+
+    Attributes
+    ----------
+    start_intercept, start_coef : Parameters of shapes (K,), (K, D_start)
+    transition_intercept, transition_coef : Parameters of shapes (K, K), (K, K, D_transition)
+    emission_intercept, emission_coef : Parameters of shapes (K, C), (K, C, D_emission)
+    transition_mask : buffer of shape (K, K)
+
+    Examples
+    --------
+    >>> import torch
+    >>> from skhmmgmm.nn import ConditionalHMM
+    >>> hmm = ConditionalHMM(n_components=2, n_classes=3, n_features=4)
+    >>> X, y = torch.randn(8, 50, 4), torch.randint(3, (8, 50))
+    >>> loss = -hmm(X, y).mean()
+    >>> loss.backward()
+    >>> hmm.predict_proba(X, y).shape
+    torch.Size([8, 50, 3])
+    """
+
+    transition_mask: Tensor
+    emission_intercept: Tensor
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        n_classes: int,
+        n_features: int,
+        start_features: Any = None,
+        transition_features: Any = "all",
+        emission_features: Any = "all",
+        transition_mask: Any = None,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        mask = ConditionalHMMClassifier(n_components, transition_mask=transition_mask)._mask()
+        self.n_components = n_states = len(mask)
+        self.n_classes = checks.check_integer("n_classes", n_classes, 1, checks.MOST_CLASSES)
+        self.n_features = checks.check_integer("n_features", n_features, 0)
+        self._allowed = mask.tolist()
+        self.register_buffer("transition_mask", torch.tensor(self._allowed, device=device))
+        table = Table(np.empty((1, 1, self.n_features)), stacks=True)
+        choices = start_features, transition_features, emission_features
+        shapes = (n_states,), (n_states, n_states), (n_states, self.n_classes)
+        self._columns: dict[str, list[int]] = {}
+        for part, choice, shape in zip(PARTS, choices, shapes, strict=True):
+            is_all = isinstance(choice, str) and choice == "all"
+            columns = table.positions(f"{part}_features", slice(None) if is_all else choice)
+            self._columns[part] = columns
+            for kind, own in ("intercept", shape), ("coef", (*shape, len(columns))):
+                values = torch.empty(own, device=device, dtype=dtype)
+                self.register_parameter(f"{part}_{kind}", torch.nn.Parameter(values))
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Draw states that differ in their emissions, and tend to stay."""
+        self.transition_mask.copy_(torch.tensor(self._allowed))
+        for name in _NAMES:
+            getattr(self, name).zero_()
+        self.get_parameter("transition_intercept").fill_diagonal_(np.log(4 * self.n_components))
+        self.emission_intercept.uniform_(-1, 1)
+        bound = max(1, len(self._columns["emission"])) ** -0.5
+        self.get_parameter("emission_coef").uniform_(-bound, bound)
+
+    def extra_repr(self) -> str:
+        """Name the sizes."""
+        sizes = "n_components", "n_classes", "n_features"
+        return ", ".join(f"{name}={getattr(self, name)}" for name in sizes)
+
+    def _read(self, X: Tensor, y: Any, lengths: Any) -> Batch:
+        if not isinstance(X, Tensor):
+            raise TypeError(f"X must be a tensor; got {type(X).__name__}. Use torch.tensor(X).")
+        dtype = torch.promote_types(self.emission_intercept.dtype, torch.float32)
+        return read_batch(X.to(dtype), y, lengths, self.n_classes, self.n_features)
+
+    def _log_table(self, part: str, inputs: Tensor) -> Tensor:
+        """Return one regression's log-probabilities (G, C, U) at inputs (n_features, U)."""
+        intercept, coef = (getattr(self, f"{part}_{kind}") for kind in ("intercept", "coef"))
+        if part == "transition":
+            intercept = intercept.where(self.transition_mask, -torch.inf)
+        joined = torch.cat((intercept[..., None], coef), -1).to(inputs.dtype)
+        if (columns := self._columns[part]) != list(range(self.n_features)):
+            inputs = inputs[columns] if columns else inputs[:0]
+        # Half precision would blur the small differences that add up along a sequence.
+        with torch.autocast(inputs.device.type, enabled=False):
+            logits = linear(joined[None] if part == "start" else joined, with_intercept(inputs))
+        return logits.log_softmax(1)
+
+    def _tables(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Return a `Chain`'s two tables, and the log-probabilities of all classes."""
+        inputs, n_rows, length = batch.inputs, len(batch.codes), batch.is_padding.shape[1]
+        heads = torch.arange(0, n_rows, length, device=inputs.device)
+        start = self._log_table("start", inputs[:, ::length])
+        moves = chained(start, self._log_table("transition", inputs), heads, n_rows)
+        emissions = self._log_table("emission", inputs).expand(-1, -1, n_rows)
+        chosen = emissions.gather(1, batch.codes.expand(self.n_components, 1, -1))[:, 0]
+        return moves, chosen.where(batch.is_known, 0), emissions
+
+    def _chain(self, batch: Batch, best: bool = False) -> tuple[Chain, Tensor]:
+        moves, log_likelihood, emissions = self._tables(batch)
+        if best:  # the moves into the padding must not sway the path
+            moves.masked_fill_(batch.is_padding.flatten(), 0)
+        length = batch.is_padding.shape[1]
+        return Chain(moves, log_likelihood, length, moves.dtype, best=best), emissions
+
+    def forward(self, X: Tensor, y: Any, lengths: Any = None) -> Tensor:
+        """Return each sequence's log-likelihood, which can be differentiated once.
+
+        Parameters
+        ----------
+        X : tensor of shape (N, T, n_features)
+        y : tensor of shape (N, T)
+        lengths : tensor of shape (N,), default=None
+
+        Returns
+        -------
+        log_likelihood : tensor of shape (N,)
+            -inf if a label is impossible; the gradient then counts that label as missing.
+        """
+        require_y(self, y)
+        moves, log_likelihood, _ = self._tables(self._read(X, y, lengths))
+        return LogLikelihood.apply(moves, log_likelihood, X.shape[1])
+
+    @torch.no_grad()
+    def _log_forecast(self, X: Tensor, y: Any, lengths: Any) -> tuple[Batch, Tensor]:
+        batch = self._read(X, y, lengths)
+        chain, emissions = self._chain(batch)
+        return batch, (chain.predicted[:, None] + emissions).logsumexp(0)
+
+    def predict_log_proba(self, X: Tensor, y: Any = None, lengths: Any = None) -> Tensor:
+        """Return the logarithm (N, T, C) of `predict_proba`."""
+        batch, forecast = self._log_forecast(X, y, lengths)
+        return batch.shaped(forecast, -torch.inf)
+
+    def predict_proba(self, X: Tensor, y: Any = None, lengths: Any = None) -> Tensor:
+        """Return class probabilities (N, T, C), given only the labels before each row."""
+        return self.predict_log_proba(X, y, lengths).exp_()
+
+    def predict(self, X: Tensor, y: Any = None, lengths: Any = None) -> Tensor:
+        """Return the likeliest class codes (N, T), given only the labels before each row."""
+        batch, forecast = self._log_forecast(X, y, lengths)
+        return batch.shaped(forecast.max(0).indices, -1)
+
+    @torch.no_grad()
+    def state_proba(
+        self, X: Tensor, y: Any = None, lengths: Any = None, *, kind: str
+    ) -> Tensor:
+        """Return the probability (N, T, K) of each state at each row.
+
+        `kind` is "predicted" (given the labels before the row), "filtered" (through the
+        row) or "smoothed" (given all of them).
+        """
+        checks.check_choice("kind", kind, ("predicted", "filtered", "smoothed"))
+        batch = self._read(X, y, lengths)
+        chain, _ = self._chain(batch)
+        proba = chain.smooth()[0] if kind == "smoothed" else getattr(chain, kind).exp()
+        return batch.shaped(proba, 0)
+
+    @torch.no_grad()
+    def decode(self, X: Tensor, y: Any = None, lengths: Any = None) -> Tensor:
+        """Return the likeliest path of states (N, T)."""
+        batch = self._read(X, y, lengths)
+        return batch.shaped(self._chain(batch, best=True)[0].path()[0], -1)
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: ConditionalHMMClassifier, *, device: Any = None, dtype: Any = None
+    ) -> Self:
+        """Copy a fitted classifier.
+
+        Parameters
+        ----------
+        estimator : ConditionalHMMClassifier
+            With one output.
+        device, dtype : default=None
+            Of the parameters.
+
+        Returns
+        -------
+        module : ConditionalHMM
+            Its X holds the columns that the estimator reads as features, in their order
+            in the estimator's X, and its y positions in `estimator.classes_`.
+        """
+        if not isinstance(estimator, ConditionalHMMClassifier):
+            raise TypeError(
+                f"from_estimator takes a ConditionalHMMClassifier; got {type(estimator).__name__}"
+                ". Of a Pipeline pass the last step, and of a search best_estimator_."
+            )
+        check_is_fitted(estimator)
+        estimator._require_transitions()
+        if estimator.n_outputs_ > 1:
+            raise ValueError(
+                f"The estimator has {estimator.n_outputs_} outputs, and the module has one. "
+                "Fit it to one label, which may code the combinations."
+            )
+        start, moves, ((emission,),) = estimator._coefficients()
+        layout, mask = estimator._layout, moves[..., 0] > -np.inf
+        module = cls(
+            len(mask),
+            n_classes=emission.shape[1],
+            n_features=len(layout["features"]),
+            **{f"{part}_features": c for part, c in zip(PARTS, layout["parts"], strict=True)},
+            transition_mask=mask,
+            device=device,
+            dtype=dtype,
+        )
+        joined = map(torch.tensor, (start[0], np.where(mask[..., None], moves, 0), emission))
+        arrays = (own for both in joined for own in (both[..., 0], both[..., 1:]))
+        module.load_state_dict(dict(zip(_NAMES, arrays, strict=True)), strict=False)
+        return module
+
+    def to_estimator(self, **parameters: Any) -> ConditionalHMMClassifier:
+        """Copy the parameters to a fitted classifier, which needs no torch.
+
+        Parameters
+        ----------
+        **parameters
+            Further ones of the classifier, such as `classes`, which names the codes.
+
+        Returns
+        -------
+        estimator : ConditionalHMMClassifier
+            It takes the same stacks as X.
+        """
+        mask = to_numpy(self.transition_mask).copy()
+        return ConditionalHMMClassifier.from_parameters(
+            np.empty((1, 1, self.n_features)),
+            **{name: to_numpy(getattr(self, name)) for name in _NAMES},
+            **{f"{part}_features": list(own) or None for part, own in self._columns.items()},
+            transition_mask=None if mask.all() else mask,
+            **parameters,
+        )
