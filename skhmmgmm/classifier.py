@@ -21,10 +21,11 @@ from skhmmgmm._estimator.table import Table
 from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.families.categorical import Categorical
 from skhmmgmm._model.regression import join
+from skhmmgmm._estimator.hmm_labels import LabelHMM
 from skhmmgmm.stream import ClassifierStream
 
 
-class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
+class ConditionalHMMClassifier(ClassifierMixin, LabelHMM):
     """Hidden Markov model of labels, whose transitions and emissions depend on inputs.
 
     The first state, each move and each label follow softmax regressions on the row's
@@ -108,10 +109,6 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
     (20, 100, 2)
     """
 
-    classes_: Any
-    emission_coef_: Any
-    emission_intercept_: Any
-
     def __init__(
         self,
         n_components: int = 2,
@@ -192,104 +189,6 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         given = dict(locals())
         return cls._from_arrays(stand_in(X), given, parameters)
 
-    def _each(self, value: Any) -> list[Any]:
-        """List something that is kept per output."""
-        return value if self._has_output_axis else [value]
-
-    def _kept(self, values: list[Any]) -> Any:
-        """Undo `_each`."""
-        return values if self._has_output_axis else values[0]
-
-    def _declared(self) -> list[Any]:
-        if self.classes is None:
-            return [None] * self.n_outputs_
-        classes = list(self.classes)
-        if not (self._has_output_axis and classes and all(np.ndim(c) for c in classes)):
-            return [self.classes] * self.n_outputs_
-        if len(classes) != self.n_outputs_:
-            raise ValueError(
-                f"classes has {len(classes)} lists, but y has {self.n_outputs_} outputs. "
-                "Give one list for each."
-            )
-        return classes
-
-    def _learn_targets(
-        self, columns: list[Any], has_output_axis: bool, n_rows: int
-    ) -> list[Array]:
-        self._has_output_axis = len(columns) > 1
-        learned = list(
-            map(partial(targets.learn_classes, n_rows=n_rows), columns, self._declared())
-        )
-        self.classes_ = self._kept([classes for classes, _ in learned])
-        return [codes for _, codes in learned]
-
-    def _identity(self) -> list[Any]:
-        return super()._identity() + [c.tolist() for c in self._each(self.classes_)]
-
-    def _learn_history(self, column: Any, targets: Array, output: int, order: Order) -> Any:
-        return learn_label_map(column, targets, self._each(self.classes_)[output], order)
-
-    def _same_history(self, output: int) -> dict[str, Any]:
-        classes = self._each(self.classes_)[output]
-        return {"values": classes, "codes": np.arange(len(classes), dtype=float)}
-
-    def _encode(self, column: Any, output: int) -> Array:
-        return targets.encode(column, self._each(self.classes_)[output])
-
-    def _decode_targets(self, targets: Array) -> Array:
-        pairs = zip(self._each(self.classes_), targets.astype(np.intp).T, strict=True)
-        labels = [classes.take(codes) for classes, codes in pairs]
-        if len({column.dtype.kind for column in labels}) > 1:
-            labels = [column.astype(object) for column in labels]
-        return np.stack(labels, axis=1)
-
-    def _families(self, means: Array, deviations: Array) -> list[Family]:
-        return [Categorical(j, len(c)) for j, c in enumerate(self._each(self.classes_))]
-
-    def _emissions(self) -> tuple[Arrays, ...]:
-        intercepts, coefs = (
-            self._each(self.emission_intercept_),
-            self._each(self.emission_coef_),
-        )
-        return tuple((coef,) for coef in map(join, intercepts, coefs))
-
-    def _emission_attributes(self, emissions: tuple[Arrays, ...]) -> dict[str, Any]:
-        return {
-            "emission_intercept_": self._kept([coef[..., 0].copy() for (coef,) in emissions]),
-            "emission_coef_": self._kept([coef[..., 1:].copy() for (coef,) in emissions]),
-        }
-
-    def _given_emissions(self, given: dict[str, Any]) -> tuple[Arrays, ...]:
-        names = "emission_intercept", "emission_coef"
-        rank, shown = next(
-            ((2 + i, given[name]) for i, name in enumerate(names) if given[name] is not None),
-            (0, None),
-        )
-        if shown is None:
-            raise ValueError("from_parameters needs emission_intercept or emission_coef.")
-        self._has_output_axis = isinstance(shown, list) and np.ndim(shown[0]) == rank
-        self.n_outputs_ = len(self._each(shown))
-        all_classes, emissions = [], []
-        for output, declared in enumerate(self._declared()):
-            own = {n: None if given[n] is None else self._each(given[n])[output] for n in names}
-            if declared is None:
-                declared = range((*np.shape(self._each(shown)[output]), 1, 1)[1])
-            classes = targets.declared_classes(declared)
-            coef = self._given(own, "emission", (self.n_components, len(classes)), 2)
-            require_possible("emission_intercept", coef)
-            all_classes.append(classes)
-            emissions.append((coef[:, np.argsort(factorize(list(declared)).codes)],))
-        self.classes_ = self._kept(all_classes)
-        return tuple(emissions)
-
-    def _split(self, proba: Array) -> list[Array]:
-        """Cut the outputs' probabilities, side by side, apart."""
-        parts, first = [], 0
-        for classes in self._each(self.classes_):
-            parts.append(proba[..., first : first + len(classes)])
-            first += len(classes)
-        return parts
-
     def predict_proba(self, X: Any, y: Any = None) -> Any:
         """Return each row's class probabilities, given only the labels before it.
 
@@ -321,11 +220,6 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         """
         return self._kept(self._split(self._per_row(type(self)._log_proba, X, y)[0]))
 
-    def _log_proba(self, sequences: Sequences, _: Any) -> list[Array]:
-        proba = self._core_rows(sequences, "mean")
-        with np.errstate(divide="ignore"):
-            return [array_namespace(proba).log(proba)]
-
     def predict(self, X: Any, y: Any = None) -> Array:
         """Return each row's likeliest label, given only the labels before it.
 
@@ -341,14 +235,6 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
             With a further axis for several outputs.
         """
         return self._per_row(type(self)._labels, X, y)[0]
-
-    def _likeliest(self, sequences: Sequences) -> list[Array]:
-        parts = self._split(self._core_rows(sequences, "mean"))
-        return [to_numpy(proba.argmax(-1)) for proba in parts]
-
-    def _labels(self, sequences: Sequences, _: Any) -> list[Array]:
-        codes = targets.stack_columns(self._likeliest(sequences))
-        return [self._shaped(self._decode_targets(codes))]
 
     def emission_proba(self, X: Any) -> Any:
         """Return P(label | state) at each row.
@@ -375,12 +261,6 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         """
         return ClassifierStream(self._snapshot())
 
-    def _target_names(self, outputs: list[Any]) -> list[list[Any]]:
-        if not self._has_output_axis:
-            return [self.classes_.tolist()]
-        pairs = zip(outputs, self.classes_, strict=True)
-        return [[f"{name}={label}" for label in classes] for name, classes in pairs]
-
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy of `predict(X)` on the rows that have a label.
 
@@ -399,29 +279,3 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         """
         return self._accuracy(X, y, False, sample_weight)
 
-    def _accuracy(self, X: Any, y: Any, as_history: bool, sample_weight: Any = None) -> float:
-        tally = partial(type(self)._misses, as_history=as_history)
-        total, missed = add_up(self._tallies(tally, X, y=y, sample_weight=sample_weight))
-        if not total:
-            raise ValueError("No row has both a label and a weight, so there is no accuracy.")
-        return float((total - missed) / total)
-
-    def _misses(
-        self, table: Table, y: Any, sample_weight: Any, as_history: bool
-    ) -> tuple[float, ...]:
-        """Return the weight of the labelled rows, and of those that are predicted wrong."""
-        predicted = self._likeliest(self._sequences(table, y if as_history else None))
-        columns, _ = targets.target_columns(y, table.leading, n_outputs=self.n_outputs_)
-        weights = check_weights(sample_weight, table.leading)
-        labelled, wrong = np.zeros((2, table.n_rows), bool)
-        for column, classes, guesses in zip(
-            columns, self._each(self.classes_), predicted, strict=True
-        ):
-            codes, values = factorize(column)
-            known = {label: code for code, label in enumerate(classes.tolist())}
-            truth = np.array([known.get(value, -1) for value in [*values.tolist(), None]])
-            labelled |= codes >= 0
-            wrong |= (codes >= 0) & (truth.take(codes) != guesses)
-        return tuple(
-            own.sum() if weights is None else weights @ own for own in (labelled, wrong)
-        )

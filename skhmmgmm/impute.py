@@ -85,11 +85,12 @@ class GaussianMixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimat
         self
         """
         check_choice("sample_posterior", self.sample_posterior, (True, False))
-        mixture = GaussianMixtureEM() if self.mixture is None else clone(self.mixture)
+        mixture = GaussianMixtureEM() if self.mixture is None else self.mixture
         if not hasattr(mixture, "_mixture"):
             raise TypeError(
                 f"mixture must be a GaussianMixtureEM or GaussianMixtureIC; got {mixture!r}."
             )
+        mixture = clone(mixture)
         if mixture.get_params().get("random_state", 0) is None:
             mixture.set_params(random_state=self.random_state)
         self.mixture_ = mixture.fit(X, None, sample_weight=sample_weight)

@@ -16,7 +16,7 @@ from skhmmgmm._estimator.history import learn_outcome_map
 from skhmmgmm._estimator.hmm_base import BaseHMM
 from skhmmgmm._estimator.mixture_input import check_covariances, covariance_type
 from skhmmgmm._estimator.ordering import Order
-from skhmmgmm._estimator.r_squared import Errors, r_squared, sum_errors
+from skhmmgmm._estimator.scores import Errors, r_squared, sum_errors
 from skhmmgmm._estimator.table import Table
 from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.families.gaussian import Gaussian
@@ -175,10 +175,10 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         return super()._identity() + self._emission_kind
 
     def _learn_history(self, column: Any, targets: Array, output: int, order: Order) -> Any:
-        return learn_outcome_map(column, targets, order)
+        return learn_outcome_map(column, targets, order) | {"is_count": self._is_poisson()}
 
     def _same_history(self, output: int) -> dict[str, Any]:
-        return {"scale": 1.0, "shift": 0.0}
+        return {"scale": 1.0, "shift": 0.0, "is_count": self._is_poisson()}
 
     def _encode(self, column: Any, output: int) -> Array:
         return targets.outcomes(column, self._emission_kind[0] == "poisson")

@@ -94,9 +94,8 @@ class GaussianMixtureIC(MixtureMethods):
     def _grid(self, data: MixtureData) -> list[dict[str, Any]]:
         sizes, types = self.n_components, self.covariance_type
         if isinstance(sizes, Integral | str) or not np.iterable(sizes):
-            most = checks.check_integer("n_components", sizes, 1, checks.MOST_COMPONENTS)
-            sizes = range(1, most + 1)
-        sizes = sorted({checks.check_integer("n_components", size, 1) for size in sizes})
+            sizes = range(1, _size(sizes) + 1)
+        sizes = sorted(set(map(_size, sizes)))
         if isinstance(types, str) or not np.iterable(types):
             types = COVARIANCE_TYPES if types == "all" else [types]
         if not (sizes and len(types)):
@@ -158,3 +157,7 @@ class GaussianMixtureIC(MixtureMethods):
             warn_unconverged(best)
         best._warn_if_degenerate()
         return self
+
+
+def _size(value: Any) -> int:
+    return checks.check_integer("n_components", value, 1, checks.MOST_COMPONENTS)

@@ -117,13 +117,27 @@ def training_data(
 
     data = _hold(model, table, mask, double=False)
     model._require_two_rows(data.n_sequences, data.n_rows)
+    if is_classifier(model) and data.n_sequences in map(len, model._each(model.classes_)):
+        extremes = np.concat(data.parts.map(partial(_extreme_targets, len(columns))).present())
+        model._check_targets(list(extremes.T), _in_twos(len(extremes)))
     model._history_maps = []
     found = table.each(partial(_pairs, snapshot(model))) if layout["previous"] else []
     for output, pieces in enumerate(zip(*found, strict=True)):
         column, targets = (concat(list(own)) for own in zip(*pieces, strict=True))
-        order = Order(None, np.arange(0, len(targets) + 1, 2), None)
+        order = _in_twos(len(targets))
         model._history_maps.append(model._learn_history(column, targets, output, order))
     return data
+
+
+def _in_twos(n_rows: int) -> Order:
+    return Order(None, np.arange(0, n_rows + 1, 2), None)
+
+
+def _extreme_targets(n_outputs: int, sequences: Sequences) -> Array:
+    """Return two rows for each sequence: its least and its greatest targets."""
+    targets, heads = sequences.targets[:, :n_outputs], sequences.offsets[:-1]
+    extremes = np.minimum.reduceat(targets, heads), np.maximum.reduceat(targets, heads)
+    return np.stack(extremes, axis=1).reshape(-1, n_outputs)
 
 
 class _Survey(NamedTuple):

@@ -1,6 +1,5 @@
 """Fitting an HMM estimator, and the uncertainty of the fit."""
 
-import warnings
 from abc import abstractmethod
 from typing import Any, Self
 
@@ -30,7 +29,7 @@ from skhmmgmm._estimator.targets import (
 from skhmmgmm._fitting.ascent import Ascent
 from skhmmgmm._fitting.driver import Limits
 from skhmmgmm._fitting.hmm import HMMSearch
-from skhmmgmm._model.hmm import HMMModel, HMMPoint
+from skhmmgmm._model.hmm import HMMModel, HMMPoint, count_parameters
 from skhmmgmm._model.information import contrasts
 from skhmmgmm._model.regression import Scaling
 from skhmmgmm.exceptions import DegenerateWarning, NoTransitionsWarning
@@ -56,6 +55,9 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
         self, columns: list[Any], has_output_axis: bool, n_rows: int
     ) -> list[Array]:
         """Learn what y's columns, which stand for `n_rows`, are; return target columns."""
+
+    def _check_targets(self, columns: list[Array], order: Order) -> None:
+        """Refuse target columns that cannot be what the user meant."""
 
     @abstractmethod
     def _learn_history(self, column: Any, targets: Array, output: int, order: Order) -> Any:
@@ -152,6 +154,7 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
         self._require_two_rows(len(order.offsets) - 1, table.n_rows)
         matrix, features, _ = table.numbers(layout["features"], allow_gaps=False)
         targets = self._learn_outputs(*target_columns(y, table.leading), table.n_rows)
+        self._check_targets(targets, order)
         self._history_maps = [
             self._learn_history(table.column(position), targets[output], output, order)
             for output, position in enumerate(layout["previous"])
@@ -184,8 +187,11 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
         """Check the model's size, and scale its coordinates to the data."""
         parts, n_features = self._layout["parts"], len(self._layout["features"])
         neutral = np.ones(self.n_outputs_)
+        # Forbidden moves, and the outputs' products, take memory like parameters.
+        sizes, every_move = [1 + len(part) for part in parts], np.ones_like(mask)
+        count = count_parameters(self._families(neutral, neutral), sizes, every_move)
         checks.check_size(
-            self._count(self._families(neutral, neutral), [1 + len(p) for p in parts], mask),
+            count + len(mask) * self.n_outputs_**2,
             "Use fewer states, features or classes, or transition_features=None.",
         )
         scaling = Scaling(data, n_features)
@@ -217,18 +223,16 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
 
     def _warn_of(self, point: HMMPoint) -> None:
         if self._layout["form"] == "bare" and point.model.n_states > 1:
-            warnings.warn(
+            checks.warn(
                 "X is a bare table, so its rows count as independent and no transitions "
                 f"were learned: the model is a mixture of regressions. {DECLARE_ORDER}",
                 NoTransitionsWarning,
-                stacklevel=2,
             )
         if point.n_collapsed:
-            warnings.warn(
+            checks.warn(
                 "A state fits its outcomes exactly, and its covariance is held at the "
                 "floor. Unless that is real, use fewer states or covariance_type='tied'.",
                 DegenerateWarning,
-                stacklevel=2,
             )
 
     def coef_table(self, X: Any, y: Any, *, known_states: Any = None) -> dict[str, Array]:
@@ -237,7 +241,8 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
         Each row is a contrast in the units of X and y: a first state against state 0, a
         move against staying (if that is forbidden, against the first allowed move), a
         label against the first class. Errors come from the observed information of the
-        marginal likelihood, without the prior, and cost two passes per parameter.
+        marginal likelihood, without the prior, and cost four passes per parameter;
+        there may be at most 5,000.
 
         Parameters
         ----------
@@ -250,7 +255,8 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
             `part` ("start", "transition" or "emission"); `state`; `target` (the state
             entered, the label or the output); `feature` (or "intercept"); `estimate`,
             `std_error`, `z`, `p_value`, and the 95% interval `lower`, `upper`. All but
-            the estimate are NaN where the data do not identify the coefficient.
+            the estimate are NaN where the data do not identify the coefficient, or the
+            prior sets it.
         """
         require_y(self, y)
         check_is_fitted(self)

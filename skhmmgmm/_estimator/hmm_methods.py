@@ -183,6 +183,7 @@ class HMMMethods(ABC):
         log_likelihood : float, or array of shape (n_rows,) or (n_sequences, n_steps)
             A row is 0 where y is missing, and -inf where y is impossible.
         """
+        require_y(self, y)
         return self._rows(X, y, "log_likelihood") if per_row else self._evidence(X, y)[0]
 
     def _evidence(self, X: Any, y: Any) -> tuple[float, int]:

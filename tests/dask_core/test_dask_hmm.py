@@ -322,6 +322,7 @@ def test_default_starts_on_sequences_sorted_by_state():
         (X.set_index("id"), LABELS, "It is in the index"),
         (X, LABELS.mask(X.index == 400), "y has missing labels"),
         (X, OUTCOMES, "Unknown label type: continuous"),
+        (X.assign(id=X.index // 10), pd.Series(X.index // 10), "looks like their id"),
         (X, LABELS[1:], "inconsistent numbers of samples"),
         (X[:0], LABELS[:0], "0 sample"),
     ],

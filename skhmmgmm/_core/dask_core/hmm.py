@@ -40,13 +40,13 @@ class DaskHMMData:
         hold: Callable[[Sequences], HeldSequences],
         require: Callable[[Any], Any],
     ) -> None:
-        self._parts, self._hold = parts, hold
+        self.parts, self._hold = parts, hold
         found = require(parts.map(partial(_describe, hold)).present())
         n_rows, n_sequences, dtypes = zip(*found, strict=True)
         self.n_rows, self.n_sequences, self.dtype = sum(n_rows), sum(n_sequences), min(dtypes)
 
     def _each(self, method: str, *arguments: Any) -> Partitions:
-        return self._parts.map(partial(_held, self._hold, methodcaller(method, *arguments)))
+        return self.parts.map(partial(_held, self._hold, methodcaller(method, *arguments)))
 
     def statistics(self, structure: Structure, parameters: Parameters) -> HMMStatistics:
         return self._each("statistics", structure, parameters).total()
@@ -62,12 +62,12 @@ class DaskHMMData:
 
     def excerpt(self, size: int, random: np.random.Generator) -> Sequences:
         if self.n_rows <= size:
-            return self._parts.map(_dense).total(_end_to_end)
-        found = self._parts.map(partial(_n_stretches, size)).compute()
+            return self.parts.map(_dense).total(_end_to_end)
+        found = self.parts.map(partial(_n_stretches, size)).compute()
         available = np.array([count or 0 for count in found])
         counts = allot(available, count_stretches(available.sum(), size, self.n_rows), random)
         seeds = random.integers(2**63, size=len(counts))
-        return self._parts.map(partial(_stretches, size), counts, seeds).total(_end_to_end)
+        return self.parts.map(partial(_stretches, size), counts, seeds).total(_end_to_end)
 
     def holding(self, sequences: Sequences) -> HeldSequences:
         return NumpyHMMData(sequences)

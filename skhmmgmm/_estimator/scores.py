@@ -1,13 +1,32 @@
-"""scikit-learn's R^2, from sums that the parts of the data report separately."""
+"""Accuracy and scikit-learn's R^2, from sums that the parts of the data report separately."""
 
 import warnings
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 
 from skhmmgmm._core.types import Array
+from skhmmgmm._estimator.columns import factorize
+from skhmmgmm._estimator.targets import encode
+
+
+def sum_misses(
+    columns: list[Any], all_classes: list[Array], predicted: list[Array], weights: Array | None
+) -> tuple[float, ...]:
+    """Return the weight of the rows with a label, and of those with a wrong code."""
+    labelled, wrong = np.zeros((2, len(predicted[0])), bool)
+    for column, classes, guesses in zip(columns, all_classes, predicted, strict=True):
+        codes, values = factorize(column)
+        known = {label: code for code, label in enumerate(classes.tolist())}
+        truth = np.array([known.get(value, -1) for value in [*values.tolist(), None]])
+        is_new = len(values) and truth.max() < 0
+        if is_new and isinstance(values[0], str) != isinstance(classes[0], str):
+            encode(column, classes)  # text against numbers is an error, not a score of 0
+        labelled |= codes >= 0
+        wrong |= (codes >= 0) & (truth.take(codes) != guesses)
+    return tuple(own.sum() if weights is None else weights @ own for own in (labelled, wrong))
 
 
 class Errors(NamedTuple):
@@ -36,7 +55,7 @@ def r_squared(parts: Iterable[Errors]) -> float:
     """Return 1 - missed / spread; for a constant outcome, 1 if exact and otherwise 0."""
     counts, weights, means, spreads, missed = np.array(list(parts)).T
     if not counts.any():
-        raise ValueError("No row has both an outcome and a weight, so there is no R^2.")
+        raise ValueError("Every value of y is missing or has no weight, so there is no R^2.")
     if counts.sum() < 2:
         message = "R^2 score is not well-defined with less than two samples."
         warnings.warn(message, UndefinedMetricWarning, stacklevel=2)
