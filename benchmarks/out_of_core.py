@@ -80,7 +80,9 @@ def mixture_case(n_components, d):
     """Return a roughly fitted model, and one partition."""
     n_rows = PARTITION_BYTES // (8 * d)
     X = make_gaussian_mixture(n_rows, n_components=n_components, n_features=d, random_state=0).X
-    start = GaussianMixtureEM(n_components, n_init=1, max_iter=1, accelerate=False, random_state=0)
+    start = GaussianMixtureEM(
+        n_components, n_init=1, max_iter=1, accelerate=False, random_state=0
+    )
     return start.fit(X[:2000]), [X]
 
 
@@ -100,7 +102,9 @@ CASES = {
 
 def repeated(arrays, count):
     """Return lazy arrays with `count` partitions, each a copy of the given one."""
-    return [da.concatenate([da.from_array(own, -1)] * count).map_blocks(np.copy) for own in arrays]
+    return [
+        da.concatenate([da.from_array(own, -1)] * count).map_blocks(np.copy) for own in arrays
+    ]
 
 
 def iteration(count=8):
@@ -174,18 +178,27 @@ def mixture_on_disk():
     fit_files(model, lambda _: pd.DataFrame(X, columns=names), names)
     # The files are copies of one, so its fit in memory has the same optimum.
     wanted = GaussianMixtureEM(8, random_state=0).fit(X)
-    print(f"  log-likelihood per row, less that in memory: {model.lower_bound_ - wanted.lower_bound_:.1e}")
+    print(
+        f"  log-likelihood per row, less that in memory: {model.lower_bound_ - wanted.lower_bound_:.1e}"
+    )
 
 
 def hmm_on_disk():
     print("A fit from Parquet, with every sequence in every file: HMM, K=2, C=2, D=29")
     n_steps, names = 10, [f"x{j}" for j in range(29)]
-    data = make_conditional_hmm(FILE_BYTES // (256 * n_steps), n_steps, n_features=29, random_state=0)
+    data = make_conditional_hmm(
+        FILE_BYTES // (256 * n_steps), n_steps, n_features=29, random_state=0
+    )
     ids, steps = np.divmod(np.arange(data.y.size), n_steps)
     frame = pd.DataFrame(data.X.reshape(-1, 29), columns=names).assign(id=ids, y=data.y.ravel())
-    model = ConditionalHMMClassifier(sequence_col="id", time_col="time", tol=1e-5, random_state=0)
+    model = ConditionalHMMClassifier(
+        sequence_col="id", time_col="time", tol=1e-5, random_state=0
+    )
     fit_files(
-        model, lambda number: frame.assign(time=steps + number * n_steps), [*names, "id", "time"], "y"
+        model,
+        lambda number: frame.assign(time=steps + number * n_steps),
+        [*names, "id", "time"],
+        "y",
     )
 
 

@@ -1,26 +1,11 @@
 """The conditional hidden Markov model for class labels."""
 
-from functools import partial
 from typing import Any, Self
 
-import numpy as np
-from array_api_compat import array_namespace
 from sklearn.base import ClassifierMixin
 
-from skhmmgmm._core.hmm import Sequences
-from skhmmgmm._core.types import Array, add_up, to_numpy
-from skhmmgmm._estimator import targets
-from skhmmgmm._estimator.checks import check_weights
-from skhmmgmm._estimator.columns import factorize
+from skhmmgmm._core.types import Array
 from skhmmgmm._estimator.dask_table import stand_in
-from skhmmgmm._estimator.history import learn_label_map
-from skhmmgmm._estimator.hmm_base import BaseHMM
-from skhmmgmm._estimator.hmm_parameters import require_possible
-from skhmmgmm._estimator.ordering import Order
-from skhmmgmm._estimator.table import Table
-from skhmmgmm._model.families.base import Arrays, Family
-from skhmmgmm._model.families.categorical import Categorical
-from skhmmgmm._model.regression import join
 from skhmmgmm._estimator.hmm_labels import LabelHMM
 from skhmmgmm.stream import ClassifierStream
 
@@ -278,4 +263,3 @@ class ConditionalHMMClassifier(ClassifierMixin, LabelHMM):
         accuracy : float
         """
         return self._accuracy(X, y, False, sample_weight)
-

@@ -297,7 +297,7 @@ def test_previous_outcomes_are_learned_and_checked_on_all_partitions(n_steps):
     table.loc[n_steps + 4, "before"] += 0.01
     with pytest.raises(ValueError, match="does not match y shifted"):
         model.fit(cut(table, 12), y)
-    with pytest.raises(ValueError, match="must hold the previous outcome"):
+    with pytest.raises(ValueError, match="previous_label_col must be numeric"):
         model.fit(cut(table.assign(before="text"), 12), y)
 
 
