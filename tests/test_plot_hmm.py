@@ -219,6 +219,14 @@ def test_weights_are_contrasts_with_the_tables_intervals(model, ax):
         assert tick_labels(panel.xaxis) == ["intercept", "light", "noise"]
     assert display.axes_[0].get_ylabel() == "log-odds against eat"
 
+    some = CoefficientDisplay(table, features=["noise", "light"]).plot(ax)
+    x, heights = some.points_["rest"].get_offsets().T
+    assert x.round().tolist() == [1, 0] * 2
+    assert tick_labels(some.axes_[0].xaxis) == ["noise", "light"]
+    np.testing.assert_allclose(heights, (weights[:, 1, 1:] - weights[:, 0, 1:]).ravel())
+    with pytest.raises(ValueError, match="some of"):
+        CoefficientDisplay(table, features=["day"]).plot(ax)
+
     moves = CoefficientDisplay(table, part="transition").plot(ax)
     leaving = model.transition_coef_[0, 1] - model.transition_coef_[0, 0]
     np.testing.assert_allclose(moves.points_[1].get_offsets()[1:, 1], leaving)

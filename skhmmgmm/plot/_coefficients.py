@@ -1,5 +1,6 @@
 """Each state's weights, with their intervals."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +26,8 @@ class CoefficientDisplay(Display):
     table : dict or DataFrame
         The result of `coef_table`.
     part : {"emission", "transition", "start"}, default="emission"
+    features : list of str, default=None
+        Those to draw, in this order. None is all, with "intercept".
     ylabel : str, default="weight"
 
     Attributes
@@ -39,8 +42,15 @@ class CoefficientDisplay(Display):
     figure_ : matplotlib Figure
     """
 
-    def __init__(self, table: Any, *, part: str = "emission", ylabel: str = "weight") -> None:
-        self.table, self.part, self.ylabel = table, part, ylabel
+    def __init__(
+        self,
+        table: Any,
+        *,
+        part: str = "emission",
+        features: Sequence[str] | None = None,
+        ylabel: str = "weight",
+    ) -> None:
+        self.table, self.part, self.features, self.ylabel = table, part, features, ylabel
 
     @classmethod
     def from_estimator(
@@ -50,6 +60,7 @@ class CoefficientDisplay(Display):
         y: Any,
         *,
         part: str = "emission",
+        features: Sequence[str] | None = None,
         known_states: Any = None,
         ax: Any = None,
     ) -> Self:
@@ -64,6 +75,8 @@ class CoefficientDisplay(Display):
         X, y, known_states : as in `fit`
             The training data.
         part : {"emission", "transition", "start"}, default="emission"
+        features : list of str, default=None
+            Those to draw, in this order. None is all, with "intercept".
         ax : matplotlib Axes, default=None
             None makes a new figure.
 
@@ -80,7 +93,24 @@ class CoefficientDisplay(Display):
         if isinstance(model, ConditionalHMMClassifier):
             first = model.classes_[0] if model.n_outputs_ == 1 else "the first class"
             ylabel["emission"] = f"log-odds against {first}"
-        return cls(table, part=part, ylabel=ylabel.get(part, "weight")).plot(ax)
+        return cls(table, part=part, features=features, ylabel=ylabel.get(part, "weight")).plot(
+            ax
+        )
+
+    def _selection(self) -> tuple[Array, list[str]]:
+        """Tell which of the table's rows to draw, and list their features."""
+        is_own = np.asarray(self.table["part"]) == self.part
+        if not is_own.any():
+            raise ValueError(
+                f"The model has no {self.part} weights to compare, as with one state or one "
+                "class. Choose another part."
+            )
+        column = np.asarray(self.table["feature"])
+        present = list(dict.fromkeys(column[is_own].tolist()))
+        names = present if self.features is None else np.ravel(self.features).tolist()
+        if not names or not set(names) <= set(present):
+            raise ValueError(f"features must list some of {present}; got {self.features!r}.")
+        return is_own & np.isin(column, names), names
 
     def plot(self, ax: Any = None) -> Self:
         """Draw the figure.
@@ -93,19 +123,14 @@ class CoefficientDisplay(Display):
         -------
         self
         """
-        is_shown = np.asarray(self.table["part"]) == self.part
-        if not is_shown.any():
-            raise ValueError(
-                f"The model has no {self.part} weights to compare, as with one state or one "
-                "class. Choose another part."
-            )
+        is_shown, names = self._selection()
         states, targets, features, *numbers = (
             np.asarray(self.table[name])[is_shown]
             for name in ("state", "target", "feature", "estimate", "lower", "upper")
         )
         if self.part == "start":
             targets = np.full(len(states), None)
-        names, count = list(dict.fromkeys(features)), states.max() + 1
+        count = states.max() + 1
         places = np.array([names.index(name) for name in features], float)
         places += (states - (count - 1) / 2) * min(0.12, 0.8 / count)
         colors = state_colors(count)[states]
@@ -135,7 +160,7 @@ class CoefficientDisplay(Display):
             panel.set_xticks(range(len(names)), names, **(slant if is_crowded else {}))
         panel.set_xlim(-0.5, len(names) - 0.5)
         _view_intervals(panel, *numbers[1:])
-        self._legend(np.unique(states), "from state" if self.part == "transition" else "state")
+        self._legend(sorted(set(states)), "from state" if self.part == "transition" else "state")
         return self
 
 

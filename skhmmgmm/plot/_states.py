@@ -151,18 +151,20 @@ class StateDisplay(Display):
         self
         """
         count, columns = self.proba.shape[1], _columns(self.times)
-        heights = [0.4 + 0.17 * len(classes) for classes in self.classes or []]
-        heights = [*(heights or [1.8] * len(self.output_names)), 1.0 + 0.17 * count]
-        heights = np.minimum(heights, 5)
+        inches = [0.4 + 0.17 * len(classes) for classes in self.classes or []]
+        inches = inches or [1.8] * len(self.output_names)
+        heights = np.minimum([*inches, 1.0 + 0.17 * count], 5)
         self._claim(ax, (9, heights.sum() + 0.8))
         self.axes_ = self._divide((len(heights), 1), sharey=False, height_ratios=heights)
         for output, (panel, values) in enumerate(
             zip(self.axes_, self.outcomes.T, strict=False)
         ):
-            panel.set_ylabel(self.output_names[output])
+            name = self.output_names[output]
             if self.classes is None:
+                panel.set_ylabel(name)
                 self._draw_numbers(panel, columns, values)
                 continue
+            panel.set_ylabel(name, rotation=0, ha="right", va="center")  # lanes are low
             labels = self.classes[output]
             shares = [columns.mean(values == code) for code in range(len(labels))]
             _draw_lanes(panel, columns, shares, labels, [INK] * len(labels))
