@@ -6,6 +6,7 @@ import pandas as pd
 from skhmmgmm import ConditionalHMMClassifier, ConditionalHMMRegressor
 
 COLUMNS = {"sequence_col": "id", "time_col": "t"}
+QUICK = COLUMNS | {"n_init": 1, "random_state": 0}
 
 
 def panel(n_sequences=6, n_steps=40, seed=0):
@@ -22,9 +23,9 @@ def panel(n_sequences=6, n_steps=40, seed=0):
 
 def classifier(**parameters):
     """Return a classifier for the panel, with one seeded start."""
-    return ConditionalHMMClassifier(**COLUMNS | {"n_init": 1, "random_state": 0} | parameters)
+    return ConditionalHMMClassifier(**QUICK | parameters)
 
 
 def regressor(**parameters):
     """Return a regressor for the panel, with one seeded start."""
-    return ConditionalHMMRegressor(**COLUMNS | {"n_init": 1, "random_state": 0} | parameters)
+    return ConditionalHMMRegressor(**QUICK | parameters)

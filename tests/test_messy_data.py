@@ -5,14 +5,14 @@ import datetime
 import decimal
 import pickle
 import uuid
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from panel import classifier, panel, regressor
+import panel
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
@@ -20,7 +20,9 @@ from sklearn.preprocessing import OneHotEncoder
 
 from skhmmgmm import GaussianMixtureEM, GaussianMixtureIC, GaussianMixtureImputer
 
-FRAME, LABELS, OUTCOMES = panel()
+FRAME, LABELS, OUTCOMES = panel.panel()
+# Equal data take equal steps, so a few are enough.
+classifier, regressor = (partial(make, tol=1e-2) for make in (panel.classifier, panel.regressor))
 CLEAN = np.ascontiguousarray(FRAME.to_numpy())
 IDS, TIMES = FRAME["id"].to_numpy(), FRAME["t"].to_numpy()
 POSITIONS = {"sequence_col": 0, "time_col": 1}
@@ -104,7 +106,7 @@ def test_a_mixture_reads_every_holder(holder, device):
         clean[::7, 2] = np.nan
     X = (HOLDERS | WHOLE_HOLDERS)[holder](clean.copy())
     before = copy.deepcopy(X)
-    mixture = GaussianMixtureEM(2, means_init=[[1, 9, 4, 4], [4, 30, 4, 4]], tol=1e-4)
+    mixture = GaussianMixtureEM(2, means_init=[[1, 9, 4, 4], [4, 30, 4, 4]], tol=1e-2)
     wanted = GaussianMixtureImputer(mixture).fit(clean)
     imputer = GaussianMixtureImputer(mixture.set_params(device=device)).fit(X)
     rtol = 1e-2 if holder in ("float32", "float16") else 1e-7
@@ -178,14 +180,11 @@ def with_column(name, column):
     return FRAME.assign(**{name: column})
 
 
-def assert_same_sequences(X, **parameters):
-    """Check rows in order and shuffled, under parameters that depend on no start."""
-    model = classifier(warm_start=True).fit(FRAME, LABELS)
-    wanted = copy.deepcopy(model).fit(FRAME, LABELS).predict_proba(FRAME, LABELS)
+def assert_same_sequences(X):
     for rows in np.arange(len(X)), SHUFFLE:
         own = getattr(X, "iloc", X)[rows]
-        refitted = copy.deepcopy(model).set_params(**parameters).fit(own, LABELS[rows])
-        assert_allclose(refitted.predict_proba(own, LABELS[rows]), wanted[rows], atol=1e-7)
+        model = classifier().fit(own, LABELS[rows])
+        assert_allclose(model.predict_proba(own, LABELS[rows]), expected()[rows], atol=1e-7)
 
 
 @pytest.mark.parametrize(("name", "holder"), HELD_VALUES)
@@ -302,7 +301,7 @@ def test_several_outcomes_in_every_holder(holder):
     if holder in HOLDERS:
         clean[::7, 1] = np.nan
     y = (HOLDERS | WHOLE_HOLDERS)[holder](clean.copy())
-    before, model = copy.deepcopy(y), regressor(family="poisson", tol=1e-3)
+    before, model = copy.deepcopy(y), regressor(family="poisson")
     assert_allclose(
         model.fit(FRAME, y).predict(FRAME, y), model.fit(FRAME, clean).predict(FRAME, clean)
     )
