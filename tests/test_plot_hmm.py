@@ -235,6 +235,20 @@ def test_weights_are_contrasts_with_the_tables_intervals(model, ax):
     assert start[1] == pytest.approx(np.diff(model.start_intercept_).item())
 
 
+@pytest.mark.parametrize("kind", [ConditionalHMMClassifier, ConditionalHMMRegressor])
+def test_without_data_the_same_weights_have_no_intervals(kind, ax):
+    mask = [[1, 1, 0], [1, 0, 1], [1, 1, 1]]
+    model = kind(3, transition_mask=mask, n_init=1, tol=1e-2, random_state=0)
+    y = DATA.y if kind is ConditionalHMMClassifier else DATA.y + DATA.X[::-1, :, 0]
+    table = model.fit(DATA.X, y).coef_table(DATA.X, y)
+    display = CoefficientDisplay.from_estimator(model, part="transition", ax=ax)
+    for name, column in display.table.items():
+        np.testing.assert_array_equal(column, table[name])
+    points = display.points_[2]
+    np.testing.assert_array_equal(points.get_facecolors(), points.get_edgecolors())
+    assert not np.ptp(display.intervals_[2].get_segments(), axis=1).any()
+
+
 def test_an_unidentified_weight_is_hollow_and_does_not_set_the_scale(ax):
     X = FRAME[["light", "noise"]].assign(twin=FRAME["noise"])
     y = 2 * X["light"] + 1e3 * X["noise"] + np.random.default_rng(0).normal(size=400)

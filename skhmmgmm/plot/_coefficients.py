@@ -7,8 +7,11 @@ import numpy as np
 
 from skhmmgmm._core.types import Array
 from skhmmgmm._estimator.checks import check_choice
+from skhmmgmm._estimator.coef_table import tabulate
 from skhmmgmm._estimator.layout import PARTS
+from skhmmgmm._estimator.targets import output_names
 from skhmmgmm._estimator.unwrap import transformed
+from skhmmgmm._model.information import Contrast
 from skhmmgmm.classifier import ConditionalHMMClassifier
 from skhmmgmm.plot._source import HMMS, fitted_model, input_names, model_names
 from skhmmgmm.plot._style import Display, state_colors
@@ -24,7 +27,7 @@ class CoefficientDisplay(Display):
     Parameters
     ----------
     table : dict or DataFrame
-        The result of `coef_table`.
+        The result of `coef_table`. Without `lower` and `upper`, only estimates are drawn.
     part : {"emission", "transition", "start"}, default="emission"
     features : list of str, default=None
         Those to draw, in this order. None is all, with "intercept".
@@ -56,8 +59,8 @@ class CoefficientDisplay(Display):
     def from_estimator(
         cls,
         estimator: Any,
-        X: Any,
-        y: Any,
+        X: Any = None,
+        y: Any = None,
         *,
         part: str = "emission",
         features: Sequence[str] | None = None,
@@ -67,13 +70,13 @@ class CoefficientDisplay(Display):
         """Draw the contrasts of `coef_table`, in the units that the model sees.
 
         The intervals cost two passes over the data for each parameter. For a large model,
-        call `coef_table` once, and draw its parts with `CoefficientDisplay(table).plot()`.
+        leave out X and y, or keep `table` and draw other parts with the constructor.
 
         Parameters
         ----------
         estimator : fitted HMM, or a Pipeline or search that ends in one
         X, y, known_states : as in `fit`
-            The training data.
+            The training data. Without them, the weights have no intervals.
         part : {"emission", "transition", "start"}, default="emission"
         features : list of str, default=None
             Those to draw, in this order. None is all, with "intercept".
@@ -86,7 +89,10 @@ class CoefficientDisplay(Display):
         """
         check_choice("part", part, PARTS)
         model, steps = fitted_model(estimator, *HMMS)
-        table = model.coef_table(transformed(X, steps), y, known_states=known_states)
+        if X is None:
+            table = _estimates(model)
+        else:
+            table = model.coef_table(transformed(X, steps), y, known_states=known_states)
         names = dict(zip(input_names(model), model_names(model, steps), strict=True))
         table["feature"] = np.array([names.get(name, name) for name in table["feature"]])
         ylabel = {"start": "log-odds against state 0", "transition": "log-odds against staying"}
@@ -124,8 +130,10 @@ class CoefficientDisplay(Display):
         self
         """
         is_shown, names = self._selection()
+        # An interval of no length is invisible.
+        table = dict.fromkeys(("lower", "upper"), self.table["estimate"]) | dict(self.table)
         states, targets, features, *numbers = (
-            np.asarray(self.table[name])[is_shown]
+            np.asarray(table[name])[is_shown]
             for name in ("state", "target", "feature", "estimate", "lower", "upper")
         )
         if self.part == "start":
@@ -160,8 +168,29 @@ class CoefficientDisplay(Display):
             panel.set_xticks(range(len(names)), names, **(slant if is_crowded else {}))
         panel.set_xlim(-0.5, len(names) - 0.5)
         _view_intervals(panel, *numbers[1:])
-        self._legend(sorted(set(states)), "from state" if self.part == "transition" else "state")
+        self._legend(
+            sorted(set(states)), "from state" if self.part == "transition" else "state"
+        )
         return self
+
+
+def _estimates(model: Any) -> dict[str, Array]:
+    """Return `coef_table` up to its estimates, which need no data."""
+    start, transition, emissions = model._coefficients()
+    parts = [start, transition[: 0 if model._layout["form"] == "bare" else None]]
+    contrasts = []
+    for part, groups in enumerate(parts + [arrays[0] for arrays in emissions]):
+        for group, coef in enumerate(groups):
+            targets = np.flatnonzero(coef[:, 0] > -np.inf).tolist()
+            if part < 2 or isinstance(model, ConditionalHMMClassifier):
+                reference = group if part == 1 and group in targets else targets[0]
+                targets.remove(reference)
+                coef = coef - coef[reference]
+            unknown = np.full(coef.shape[1], np.nan)
+            contrasts += [Contrast(part, group, own, coef[own], unknown) for own in targets]
+    names = model._feature_names(), model._target_names(output_names(None, model.n_outputs_))
+    table = tabulate(contrasts, *names)
+    return {name: table[name] for name in ("part", "state", "target", "feature", "estimate")}
 
 
 def _view_intervals(ax: Any, lower: Array, upper: Array) -> None:
