@@ -130,10 +130,9 @@ class CoefficientDisplay(Display):
         self
         """
         is_shown, names = self._selection()
-        # An interval of no length is invisible.
-        table = dict.fromkeys(("lower", "upper"), self.table["estimate"]) | dict(self.table)
+        # A table without limits gets intervals of no length, which are invisible.
         states, targets, features, *numbers = (
-            np.asarray(table[name])[is_shown]
+            np.asarray(self.table[name if name in self.table else "estimate"])[is_shown]
             for name in ("state", "target", "feature", "estimate", "lower", "upper")
         )
         if self.part == "start":
