@@ -115,7 +115,7 @@ class ConditionalHMM(torch.nn.Module):
         self.transition_mask.copy_(torch.tensor(self._allowed))
         for name in _NAMES:
             getattr(self, name).zero_()
-        self.get_parameter("transition_intercept").fill_diagonal_(np.log(4 * self.n_components))
+        self.get_parameter("transition_intercept").fill_diagonal_(np.log(9 * self.n_components))
         self.emission_intercept.uniform_(-1, 1)
         bound = max(1, len(self._columns["emission"])) ** -0.5
         self.get_parameter("emission_coef").uniform_(-bound, bound)
@@ -241,8 +241,8 @@ class ConditionalHMM(torch.nn.Module):
         """
         if not isinstance(estimator, ConditionalHMMClassifier):
             raise TypeError(
-                f"from_estimator takes a ConditionalHMMClassifier; got {type(estimator).__name__}"
-                ". Of a Pipeline pass the last step, and of a search best_estimator_."
+                f"from_estimator takes a ConditionalHMMClassifier, not {type(estimator)}. "
+                "Of a Pipeline pass the last step, and of a search best_estimator_."
             )
         check_is_fitted(estimator)
         estimator._require_transitions()

@@ -16,7 +16,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from skhmmgmm._core.torch_core.kernels import mixture, scan
-from skhmmgmm._core.torch_core.mixture_passes import Components, Rows
+from skhmmgmm._core.torch_core.mixture_passes import Components, DeviceRows
 from skhmmgmm._core.torch_core.scan import Links
 
 H100 = SimpleNamespace(
@@ -60,7 +60,7 @@ def compile_case(case):
     shape = {"full": (count, d, d), "tied": (1, d, d), "diag": (count, d)}[kind]
     components = Components(torch.zeros(count), torch.zeros(count, d), torch.ones(shape))
     weights = torch.ones(99, dtype=torch.float64) if kind == "tied" else None
-    rows = Rows(torch.zeros(99, d, dtype=dtype), weights)
+    rows = DeviceRows(torch.zeros(99, d, dtype=dtype), weights)
     next(mixture.KernelPass(components, dtype).sums(rows, hard=kind == "tied"))
     return found
 

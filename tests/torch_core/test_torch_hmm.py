@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
-from torch_cases import assert_same, hmm_case, hmm_results
+from torch_cases import (
+    ROW_OUTPUTS,
+    assert_outliers_stay_local,
+    assert_same,
+    hmm_case,
+    hmm_results,
+)
 
 from skhmmgmm._core.hmm import Inputs
 from skhmmgmm._core.numpy_core.hmm import NumpyHMMData
@@ -73,18 +79,7 @@ def test_float32_loses_nothing_over_a_long_sequence(where):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_an_outlier_does_not_disturb_the_neighbouring_sequences(dtype, where):
-    sequences, structure, parameters = hmm_case([21, 22, 23], 3, "gaussian", dtype=dtype)
-    sequences = sequences._replace(order=None)
-    # Only state 0 can be reached, and state 2 would explain the outliers far better.
-    parameters.transition[..., 0] = np.where(np.eye(3), 0, -np.inf)
-    parameters.start[0, 2, 0] = -np.inf
-    parameters.emissions[0][1][2] /= 100
-    clean = hmm_results(NumpyHMMData(sequences), structure, parameters)[1:]
-    sequences.targets[[21, 30, 42]] = 1e12
-    spoilt = hmm_results(TorchHMMData(sequences, where), structure, parameters)[1:]
-    others = np.r_[:21, 43:66]
-    for result, expected in zip(spoilt, clean, strict=True):
-        assert_same(result[others], expected[others], 1e-5)
+    assert_outliers_stay_local(dtype, where, ROW_OUTPUTS)
 
 
 @pytest.mark.parametrize("best", [False, True])

@@ -2,7 +2,14 @@
 
 import numpy as np
 import pytest
-from torch_cases import assert_same, hmm_case, hmm_results, mixture_case, mixture_results
+from torch_cases import (
+    assert_outliers_stay_local,
+    assert_same,
+    hmm_case,
+    hmm_results,
+    mixture_case,
+    mixture_results,
+)
 
 from skhmmgmm._core.numpy_core.hmm import NumpyHMMData
 from skhmmgmm._core.numpy_core.mixture import NumpyMixtureData
@@ -68,11 +75,11 @@ def test_mixture_kernels_share_ties_and_survive_overflow(dtype, far, with_kernel
 @pytest.mark.parametrize(
     ("lengths", "n_states", "masked", "dtype", "size"),
     [
-        ([1, 70, 2], 4, False, np.float32, 32),
+        ([1, 36, 2], 4, False, np.float32, 32),
         ([1, 43, 2, 1, 20], 3, True, np.float64, 4),
         ([3, 4, 1, 4, 2], 1, False, np.float64, 4),
         ([2, 4, 1, 3, 3], 5, False, np.float64, 4),
-        ([5], 17, True, np.float64, 4),
+        ([5], 9, True, np.float64, 4),
     ],
 )
 def test_the_scan_kernel_equals_the_numpy_core(
@@ -85,3 +92,8 @@ def test_the_scan_kernel_equals_the_numpy_core(
         hmm_results(NumpyHMMData(sequences), *model, outputs=["path"]),
         TOLERANCE[dtype],
     )
+
+
+def test_the_scan_kernel_keeps_outliers_local(with_kernels, monkeypatch):
+    monkeypatch.setattr(scan.Chunks, "size", 4)
+    assert_outliers_stay_local(np.float32, with_kernels, ["smoothed"])

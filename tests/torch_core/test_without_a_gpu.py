@@ -18,7 +18,7 @@ from skhmmgmm import nn
 from skhmmgmm._core.hmm import Inputs
 from skhmmgmm._core.torch_core import chain, hmm, hmm_blocks, kernels, memory, mixture, padded
 from skhmmgmm._core.torch_core.mixture_gaps import GapPass
-from skhmmgmm._core.torch_core.mixture_passes import Rows, components_on
+from skhmmgmm._core.torch_core.mixture_passes import DeviceRows, components_on
 
 # A build of torch without CUDA cannot index even fake "cuda" tensors.
 GPU = torch.device("meta")
@@ -109,7 +109,7 @@ def test_a_mixture_stays_on_its_device(kind, fake_gpu):
     data.statistics(gaussians)
     assert fake_gpu.n_waits == 1
     data.entropy(gaussians)
-    gaps, rows = GapPass(components_on(GPU, gaussians), 2), Rows(X, X[:, 0].double())
+    gaps, rows = GapPass(components_on(GPU, gaussians), 2), DeviceRows(X, X[:, 0].double())
     results = (
         *(data.rows(gaussians, output) for output in ("label", "proba", "log_density")),
         *next(gaps.sums(rows, False)),

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 
 from skhmmgmm._core.hmm import Inputs, Parameters, Sequences, Structure
 from skhmmgmm._core.mixture import Gaussians
+from skhmmgmm._core.numpy_core.hmm import NumpyHMMData
+from skhmmgmm._core.torch_core.hmm import TorchHMMData
 from skhmmgmm._core.types import to_numpy
 from skhmmgmm._model.covariance import COVARIANCE_TYPES
 from skhmmgmm._model.families.categorical import Categorical, KnownState
@@ -100,3 +102,19 @@ def mixture_results(data, gaussians):
         *(data.statistics(gaussians, hard) for hard in (False, True)),
         *(data.rows(gaussians, output) for output in ("label", "proba", "log_density")),
     )
+
+
+def assert_outliers_stay_local(dtype, device, outputs):
+    """Sequences share one scan, so one's huge logs might cost another its precision."""
+    sequences, structure, parameters = hmm_case([21, 22, 19], 3, "gaussian", dtype=dtype)
+    sequences = sequences._replace(order=None)
+    # State 2 would explain the outliers far better, but cannot be reached.
+    parameters.transition[..., 0] = np.where(np.eye(3), 0, -np.inf)
+    parameters.start[0, 2, 0] = -np.inf
+    parameters.emissions[0][1][2] /= 100
+    clean = [NumpyHMMData(sequences).rows(structure, parameters, name) for name in outputs]
+    sequences.targets[[21, 30, 42]] = 1e12
+    others = np.r_[:21, 43:62]
+    for name, expected in zip(outputs, clean, strict=True):
+        result = TorchHMMData(sequences, device).rows(structure, parameters, name)
+        assert_same(result[others], expected[others], 1e-5)

@@ -120,7 +120,7 @@ class _Pass:
 
 
 class TorchHMMData:
-    """`HMMData` on a torch device.
+    """`HeldSequences` on a torch device.
 
     If X is float32 or narrower, the scans run in float32. Tables and sums, a small part
     of the work, are float64 always. What does not fit on the device is read again in
@@ -138,8 +138,11 @@ class TorchHMMData:
         self.sequences = sequences
         self._kept: tuple[Any, Any, Any] = None, None, None
 
-    def _plan(self, structure: Structure) -> tuple[list[list[Block]], Callable[[Block], Batch]]:
-        size = blocks.block_rows(self.device, blocks.numbers_per_row(structure))
+    def _plan(
+        self, structure: Structure, with_means: bool = False
+    ) -> tuple[list[list[Block]], Callable[[Block], Batch]]:
+        numbers = blocks.numbers_per_row(structure, self.sequences.targets.shape[1], with_means)
+        size = blocks.block_rows(self.device, numbers)
         read = partial(blocks.read_block, self.sequences, structure, device=self.device)
         return blocks.plan_blocks(self.sequences.offsets, size), read
 
@@ -158,7 +161,7 @@ class TorchHMMData:
         return Results(self._given, (self.n_rows, *shape), dtype if is_real else np.int64)
 
     def rows(self, structure: Structure, parameters: Parameters, output: RowOutput) -> Array:
-        work = _Pass(self, structure, parameters, *self._plan(structure))
+        work = _Pass(self, structure, parameters, *self._plan(structure, output == "mean"))
         results = self._results(tables.row_shape(structure, output), output != "path")
         if output in ("smoothed", "path"):
             outcomes = work.backward(best=output == "path")

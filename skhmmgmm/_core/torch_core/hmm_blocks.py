@@ -30,9 +30,11 @@ def block_rows(device: torch.device, numbers_per_row: int) -> int:
     return max(2, numbers // numbers_per_row)
 
 
-def numbers_per_row(structure: Structure) -> int:
+def numbers_per_row(structure: Structure, n_targets: int, with_means: bool) -> int:
     """Bound how many numbers a pass holds for each row."""
     n_states, n_means = tables.table_shape(structure, "emission")
+    if not (with_means or structure.emission.features.size):
+        n_means = n_targets  # all rows share one table of classes
     n_inputs = sum(
         part.features.size
         for part in (structure.start, structure.transition, structure.emission)

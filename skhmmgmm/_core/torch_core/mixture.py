@@ -19,7 +19,7 @@ from skhmmgmm._core.torch_core.memory import (
     upload,
 )
 from skhmmgmm._core.torch_core.mixture_gaps import GapPass
-from skhmmgmm._core.torch_core.mixture_passes import Posterior, Rows, components_on
+from skhmmgmm._core.torch_core.mixture_passes import DeviceRows, Posterior, components_on
 from skhmmgmm._core.types import Array, add_up, to_numpy
 
 # The most of X that is moved, or sorted by its gaps, at once.
@@ -29,19 +29,19 @@ _SLAB_BYTES = 2**30
 class _Group(NamedTuple):
     """Rows with equally many gaps, and where they are in X: from a row on, or listed."""
 
-    rows: Rows
+    rows: DeviceRows
     n_gaps: int
     positions: int | Tensor
 
 
 class _Tile(NamedTuple):
-    rows: Rows
+    rows: DeviceRows
     positions: slice | Tensor
     posterior: Posterior
 
 
 class TorchMixtureData:
-    """`MixtureData` on a torch device.
+    """`HeldRows` on a torch device.
 
     X moves there once. What does not fit is moved again in each pass, a slab at a time.
 
@@ -73,12 +73,14 @@ class TorchMixtureData:
         if self._weights is not None:
             weights = upload(self._weights[slab], self.device, np.float64)
         if not self._has_gaps:
-            return [_Group(Rows(values, weights), 0, first)]
+            return [_Group(DeviceRows(values, weights), 0, first)]
         n_gaps, order = values.isnan().sum(1).sort(stable=True)
         sizes = n_gaps.bincount().tolist()
         return [
             _Group(
-                Rows(values[at], None if weights is None else weights[at]), count, at + first
+                DeviceRows(values[at], None if weights is None else weights[at]),
+                count,
+                at + first,
             )
             for count, at in enumerate(order.split(sizes))
             if len(at)

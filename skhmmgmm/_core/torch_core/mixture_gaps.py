@@ -14,8 +14,8 @@ from skhmmgmm._core.mixture import LOG_ROOT_TWO_PI
 from skhmmgmm._core.torch_core.backend import sum_by
 from skhmmgmm._core.torch_core.mixture_passes import (
     Components,
+    DeviceRows,
     Posterior,
-    Rows,
     moments,
     normalise,
     squared_distances,
@@ -62,7 +62,7 @@ class GapPass:
         posterior = normalise(squared_distances(deviations, factors), peaks, hard)
         return _Completed(posterior, deviations, spreads.flatten(2), cells.flatten(1))
 
-    def posteriors(self, rows: Rows) -> Iterator[Posterior]:
+    def posteriors(self, rows: DeviceRows) -> Iterator[Posterior]:
         """Yield the posteriors of successive tiles, with their rows filled."""
         means = self._components.means[..., None]
         for values, _ in rows.tiles(self._size):
@@ -70,7 +70,7 @@ class GapPass:
             expected = ((deviations + means) * posterior.shares[:, None]).sum(0).T
             yield posterior._replace(filled=expected.where(values.isnan(), values))
 
-    def sums(self, rows: Rows, hard: bool) -> Iterator[tuple[Tensor, ...]]:
+    def sums(self, rows: DeviceRows, hard: bool) -> Iterator[tuple[Tensor, ...]]:
         """Yield `Sums` that add up to those of the rows."""
         for tile in rows.tiles(self._size):
             posterior, deviations, spreads, cells = self._complete(tile.values, hard)

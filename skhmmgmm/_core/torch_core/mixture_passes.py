@@ -36,18 +36,18 @@ def components_on(device: torch.device, gaussians: Gaussians) -> Components:
     return upload_all(Components(log_peaks(gaussians), *gaussians[1:]), device, np.float64)
 
 
-class Rows(NamedTuple):
+class DeviceRows(NamedTuple):
     """Values (n, d) and, unless all are 1, their weights (n,) in float64."""
 
     values: Tensor
     weights: Tensor | None
 
-    def between(self, begin: int, end: int) -> "Rows":
+    def between(self, begin: int, end: int) -> "DeviceRows":
         """Return a view of some rows."""
         weights = None if self.weights is None else self.weights[begin:end]
-        return Rows(self.values[begin:end], weights)
+        return DeviceRows(self.values[begin:end], weights)
 
-    def tiles(self, size: int) -> Iterator["Rows"]:
+    def tiles(self, size: int) -> Iterator["DeviceRows"]:
         """Yield up to `size` rows at a time."""
         return (self.between(first, first + size) for first in range(0, len(self.values), size))
 
@@ -118,11 +118,11 @@ class PlainPass:
         distances = squared_distances(deviations, factors)
         return normalise(distances, peaks[:, None], hard), deviations
 
-    def posteriors(self, rows: Rows) -> Iterator[Posterior]:
+    def posteriors(self, rows: DeviceRows) -> Iterator[Posterior]:
         """Yield the posteriors of successive tiles."""
         return (self._posterior(tile.values, False)[0] for tile in rows.tiles(self._size))
 
-    def sums(self, rows: Rows, hard: bool) -> Iterator[tuple[Tensor, ...]]:
+    def sums(self, rows: DeviceRows, hard: bool) -> Iterator[tuple[Tensor, ...]]:
         """Yield `Sums` that add up to those of the rows."""
         is_diagonal = self._components.factors.ndim == 2
         for tile in rows.tiles(self._size):

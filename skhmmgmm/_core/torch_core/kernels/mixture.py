@@ -14,8 +14,8 @@ from skhmmgmm._core.torch_core.mixture_passes import (
     LOWEST,
     NEGLIGIBLE,
     Components,
+    DeviceRows,
     Posterior,
-    Rows,
 )
 
 # The responsibilities that exist at any time: few enough for an H100's L2 cache.
@@ -70,7 +70,9 @@ class KernelPass:
         )  # fmt: skip
         return table
 
-    def _shares(self, rows: Rows, log_density: Tensor, hard: bool, negligible: float) -> Tensor:
+    def _shares(
+        self, rows: DeviceRows, log_density: Tensor, hard: bool, negligible: float
+    ) -> Tensor:
         table = self._distances(rows.values)
         n_components, n_rows = table.shape
         group = _within(n_components, 32)
@@ -82,11 +84,11 @@ class KernelPass:
         )  # fmt: skip
         return table
 
-    def posteriors(self, rows: Rows) -> Iterator[Posterior]:
+    def posteriors(self, rows: DeviceRows) -> Iterator[Posterior]:
         """Yield the posteriors of successive blocks."""
         for values in rows.values.split(self._size):
             log_density = values.new_empty(len(values))
-            shares = self._shares(Rows(values, None), log_density, False, 0.0)
+            shares = self._shares(DeviceRows(values, None), log_density, False, 0.0)
             yield Posterior(shares, log_density)
 
     def _moments_tile(self) -> dict[str, int]:
@@ -97,7 +99,7 @@ class KernelPass:
             return {"ROWS": 64 * self._room, "num_warps": 4}
         return {"ROWS": 32, "num_warps": columns // 16}
 
-    def sums(self, rows: Rows, hard: bool) -> Iterator[tuple[Tensor, ...]]:
+    def sums(self, rows: DeviceRows, hard: bool) -> Iterator[tuple[Tensor, ...]]:
         """Yield the `Sums` of the rows; scatters are right on and above the diagonal."""
         n_components, d, values = self._n_components, self._d, rows.values
         n_parts = n_components * cdiv(d, self._columns) ** (self._factors.ndim - 1)
