@@ -1,6 +1,5 @@
 """The Gaussian mixture."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,7 +8,7 @@ from sklearn.callback import CallbackSupportMixin
 
 from skhmmgmm._core.mixture import MixtureData
 from skhmmgmm._core.types import Array
-from skhmmgmm._estimator.checks import fitting, generator
+from skhmmgmm._estimator.checks import fitting, generator, warn
 from skhmmgmm._estimator.mixture_input import check_trainable, read_rows, read_settings
 from skhmmgmm._estimator.mixture_methods import MixtureMethods
 from skhmmgmm._estimator.mixture_state import (
@@ -184,13 +183,12 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
 
     def _warn_if_degenerate(self) -> None:
         if self.degenerate_.any():
-            warnings.warn(
+            warn(
                 f"Components {np.flatnonzero(self.degenerate_).tolist()} collapsed onto "
                 "a few points or a flat subspace and are held at the covariance floor; "
                 "see degenerate_. Unless such point masses are real, use fewer "
                 "components, or drop constant and collinear columns.",
                 DegenerateWarning,
-                stacklevel=2,
             )
 
     @fitting

@@ -9,10 +9,10 @@ from functools import cache, partial
 
 import numpy as np
 import pandas as pd
+import panel
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-import panel
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline

@@ -120,4 +120,9 @@ class Ascent(Generic[P]):
 
     def has_converged(self, tol: float) -> bool:
         """Tell if the remaining gain per row is below `tol`."""
-        return self.remaining_gain() < tol
+        gain = self.remaining_gain()
+        if not 0 < gain < tol or self._steps is None:
+            return gain < tol
+        # Extrapolated steps are uneven: two short ones may come well before the top.
+        gradient = self.point.gradient
+        return bool(gradient @ self.point.precondition(gradient) < tol)

@@ -9,6 +9,7 @@ from skhmmgmm._fitting.ascent import Ascent, P
 _RACE_TOL = 1e-5
 _SETTLING_STEPS = 60
 _MOST_CHALLENGES = 20
+_HEAT_NUMBERS = 2_000_000
 
 
 class Limits(NamedTuple):
@@ -24,10 +25,13 @@ def standing(run: Ascent[Any]) -> tuple[int, float]:
     return run.point.n_collapsed, -objective if objective == objective else float("inf")
 
 
+def _rests(run: Ascent[Any], limits: Limits) -> bool:
+    return run.n_steps >= limits.max_steps or run.has_converged(max(limits.tol, _RACE_TOL))
+
+
 def advance(run: Ascent[P], n_steps: int, limits: Limits) -> Ascent[P]:
     """Continue a racing run until it has taken `n_steps` in all."""
-    tol = max(limits.tol, _RACE_TOL)
-    while run.n_steps < min(n_steps, limits.max_steps) and not run.has_converged(tol):
+    while run.n_steps < n_steps and not _rests(run, limits):
         run.step()
     return run
 
@@ -38,11 +42,22 @@ def settle(run: Ascent[P], limits: Limits) -> Ascent[P]:
 
 
 def race(starts: Iterable[Ascent[P]], first_round: int, limits: Limits) -> Ascent[P]:
+    """Return the winner. Large models race in heats, so that few are held at once."""
+    runs: list[Ascent[P]] = []
+    for run in starts:
+        runs.append(run)
+        if len(runs) * run.point.position.size > _HEAT_NUMBERS:
+            runs = [_heat(runs, first_round, limits)]
+    return _heat(runs, first_round, limits)
+
+
+def _heat(runs: list[Ascent[P]], n_steps: int, limits: Limits) -> Ascent[P]:
     """Drop the worse half of the runs after each round; rounds grow longer."""
-    runs, n_steps = list(starts), first_round
     while len(runs) > 1:
-        runs = sorted((advance(run, n_steps, limits) for run in runs), key=standing)
-        runs = runs[: (len(runs) + 1) // 2]
+        best, *rest = sorted((advance(run, n_steps, limits) for run in runs), key=standing)
+        # Runs that came to rest behind the best must not crowd out slower ones.
+        moving = [run for run in rest if not _rests(run, limits)]
+        runs = [best, *moving[: len(rest) // 2]]
         n_steps += n_steps * 2 // 3
     return runs[0]
 

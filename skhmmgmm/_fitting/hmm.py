@@ -1,6 +1,7 @@
 """Starts for the conditional HMM, and the choice among them."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from skhmmgmm._model.hmm import Coefficients, HMMModel, HMMPoint
 from skhmmgmm._model.regression import softened
 
 _N_STARTS = 16
-_FIRST_ROUND = 8
+_FIRST_ROUND = 4
 _BOLDNESS = 1.0, 2.0, 0.5
 
 Run = Ascent[HMMPoint]
@@ -43,7 +44,7 @@ class HMMSearch:
         size = max(20_000, 100 * self.model.prior.size)
         # The excerpt is dense, so wide inputs get fewer rows.
         n_inputs = sum(len(basis.inputs.features) for basis in self.model.bases)
-        size = min(size, max(1000, 20_000_000 // (1 + n_inputs)))
+        size = min(size, max(20, 20_000_000 // (1 + n_inputs)))
         return size if self.data.n_rows > 2 * size else 2 * size
 
     def _run(self, model: HMMModel, start: Coefficients, data: HMMData) -> Ascent[Any]:
@@ -134,17 +135,17 @@ class HMMSearch:
         """Yield starts that differ from an optimum in one or two respects."""
         mask = self.model.mask
         pairs = self.random.permutation(np.argwhere(~np.eye(len(mask), dtype=bool)))
-        for start, transition, emissions in (
-            *(self._regrouped(point, *pair) for pair in pairs[: 3 * _N_STARTS // 4]),
-            *(self._loosened(point) for _ in range(_N_STARTS // 4)),
+        for start, transition, emissions in chain(
+            (self._regrouped(point, *pair) for pair in pairs[: 3 * _N_STARTS // 4]),
+            (self._loosened(point) for _ in range(_N_STARTS // 4)),
         ):
             yield Coefficients(
                 softened(start), softened(transition) * mask[..., None], emissions
             )
 
-    def _winner(self, starts: Iterable[Coefficients], first_round: int) -> Run:
+    def _winner(self, starts: Iterable[Coefficients]) -> Run:
         runs = (self._run(self.model, start, self._local) for start in starts)
-        return race(runs, first_round, self.limits)
+        return race(runs, _FIRST_ROUND, self.limits)
 
     def resumed(self, start: Coefficients) -> Run:
         """Return a run on all the data from the given parameters."""
@@ -154,11 +155,11 @@ class HMMSearch:
         """Return the most promising of `n_init` runs (None for "auto"), on all the data."""
         n_states = self.model.n_states
         count = 1 if n_states == 1 else n_init or _N_STARTS
-        best = self._winner(self._starts(count), _FIRST_ROUND)
+        best = self._winner(self._starts(count))
         if n_init is None and n_states > 2:
             best = improve(
                 best,
-                lambda point: self._winner(self._variations(point), _FIRST_ROUND // 2),
+                lambda point: self._winner(self._variations(point)),
                 self._local.n_rows,
                 self.limits,
                 patience=min(n_states - 2, 3),

@@ -7,15 +7,22 @@ import numpy as np
 from skhmmgmm._core.mixture import MixtureData
 from skhmmgmm._core.types import Array
 from skhmmgmm._fitting.ascent import Ascent
-from skhmmgmm._fitting.driver import Limits, race
+from skhmmgmm._fitting.driver import Limits, advance, race, standing
 from skhmmgmm._fitting.mixture_starts import StartingRows
 from skhmmgmm._model.covariance import CovarianceType, Floor
-from skhmmgmm._model.mixture import Mixture, MixtureModel, MixturePoint
+from skhmmgmm._model.mixture import Mixture, MixtureModel, MixturePoint, n_parameters
 from skhmmgmm._model.partition import Partition, automatic_floor, k_means, nearest_rows
 
 INIT_METHODS = "kmeans", "k-means++", "random_from_data", "random"
-_AUTOMATIC_METHODS = "kmeans", "kmeans", "k-means++", "random_from_data"
+# Each is tried on raw and on standardised columns. Clusterings find groups that lie
+# apart; on real data, whose groups overlap, random rows lead to the optimum more often.
+_AUTOMATIC_METHODS = (
+    *("merged", "random_from_data", "kmeans", "random"),
+    *("random_from_data", "k-means++", "random_from_data", "random_from_data"),
+)
 _FIRST_ROUND = 6
+# A component with less than this share of the average weight may be idle.
+_STARVED = 0.3
 
 Run = Ascent[MixturePoint]
 
@@ -56,8 +63,9 @@ class MixtureSearch:
             return [settings.method] * settings.n_init
         # Few rows have more optima and cost less, unless the parameters are many.
         n_rows, d = self.rows.sample.filled.shape
-        affordable = 4_000_000 // settings.kind.n_parameters(settings.n_components, d)
-        count = max(2, min(max(6, 24_000 // n_rows), 48, affordable))
+        size = n_parameters(settings.kind, settings.n_components, d)
+        count = max(6, min(16, 20_000_000 // (n_rows * size)), min(48, 24_000 // n_rows))
+        count = min(count, max(2, 4_000_000 // size))
         methods = _AUTOMATIC_METHODS if settings.method == "kmeans" else [settings.method]
         return [methods[number // 2 % len(methods)] for number in range(count)]
 
@@ -75,12 +83,12 @@ class MixtureSearch:
         return self._model([k_means(self.rows.local, means, self.rows.units(0), 1)])
 
     def _start(
-        self, model: MixtureModel, data: MixtureData, centres: Array, units: Array
+        self, model: MixtureModel, data: MixtureData, centres: Array, units: Array, method: str
     ) -> Run:
         """Estimate from the rows nearest each centre whatever the user did not give."""
         settings, kind = self.settings, model.kind
         counts, means, covariances = nearest_rows(data, kind, centres, units)
-        if settings.method == "random" and settings.means is None:
+        if method == "random":
             centre = counts @ means / counts.sum()
             means, counts = centre + (means - centre) / 4, np.ones(len(counts))
             covariances = kind.diagonal(self.rows.sample.scales**2, len(counts))
@@ -113,22 +121,39 @@ class MixtureSearch:
         if settings.weights is not None and settings.covariances is not None:
             return self.resumed(settings.weights, settings.means, settings.covariances)
         model = self._model_around(settings.means)
-        return self._start(model, rows.data, settings.means, rows.units(0))
+        return self._start(model, rows.data, settings.means, rows.units(0), "given")
 
     def _race(self) -> Run:
         rows, count = self.rows, self.settings.n_components
-        partitions = [
-            rows.partition(count, method, number)
-            for number, method in enumerate(self._methods())
-        ]
+        methods = self._methods()
+        partitions = [rows.partition(count, method, n) for n, method in enumerate(methods)]
         model = self._model(partitions)
         distinct = {_fingerprint(own, rows): n for n, own in enumerate(partitions)}
         runs = (
-            self._start(model, rows.local, partitions[number].means, rows.units(number))
-            for number in distinct.values()
+            self._start(model, rows.local, partitions[n].means, rows.units(n), methods[n])
+            for n in distinct.values()
         )
         best = race(runs, _FIRST_ROUND, self.settings.limits)
-        return best if rows.is_whole else self._run(model, rows.data, best.point.mixture)
+        if rows.is_whole:
+            return best
+        best = self._run(model, rows.data, best.point.mixture)
+        return best if self.settings.n_init else self._mended(best)
+
+    def _mended(self, run: Run) -> Run:
+        """Find a better use for a component that only the sample's noise supports."""
+        limits, count = self.settings.limits, self.settings.n_components
+        for attempt in range(count // 4):
+            if run.point.mixture.weights.min() > _STARVED / count:
+                break
+            point = advance(run, 2 * _FIRST_ROUND, limits).point
+            if not point.has_idle_component():
+                break
+            start = point.model.regrouped(point.following, np.random.default_rng(attempt))
+            rival = self._run(point.model, point.data, start)
+            pair = advance(run, run.n_steps + 5, limits), advance(rival, 15, limits)
+            if (run := min(pair, key=standing)) is not rival:
+                break
+        return run
 
 
 def _fingerprint(partition: Partition, rows: StartingRows) -> bytes:

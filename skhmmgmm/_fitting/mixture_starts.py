@@ -6,7 +6,9 @@ import numpy as np
 
 from skhmmgmm._core.mixture import Gaussians, MixtureData, WeightedRows
 from skhmmgmm._core.types import Array, to_numpy
-from skhmmgmm._model.partition import Partition, Sample, k_means
+from skhmmgmm._model.partition import Partition, Sample, k_means, merged
+
+_MOST_MERGED = 1000
 
 
 def sample_size(n_components: int, n_features: int) -> int:
@@ -70,12 +72,18 @@ class StartingRows:
         return units * 1e-3 if self.sample.has_gaps else units
 
     def partition(self, n_components: int, method: str, number: int) -> Partition:
-        """Return the clusters of start `number`."""
+        """Return the clusters of start `number`.
+
+        "merged" finds twice as many and joins them, since seeds miss some of many clusters.
+        """
         key = n_components, method, number
         if key not in self._partitions:
             random = np.random.default_rng([self._seed, n_components, number])
-            units, spread = self.units(number), method in ("kmeans", "k-means++")
-            centres = self.sample.seeds(n_components, units, spread, random)
-            n_steps = 10 if method == "kmeans" else 1
+            units, spread = self.units(number), method not in ("random_from_data", "random")
+            is_merged = method == "merged" and n_components <= _MOST_MERGED
+            centres = self.sample.seeds(n_components * (1 + is_merged), units, spread, random)
+            if is_merged:
+                centres = merged(k_means(self.local, centres, units, 4), n_components, units)
+            n_steps = 10 if method in ("kmeans", "merged") else 1
             self._partitions[key] = k_means(self.local, centres, units, n_steps)
         return self._partitions[key]

@@ -8,7 +8,7 @@ import numpy as np
 
 from skhmmgmm._core.mixture import Gaussians, MixtureData, MixtureStatistics
 from skhmmgmm._core.types import Array, add_up
-from skhmmgmm._model.covariance import CovarianceType, Floor
+from skhmmgmm._model.covariance import CovarianceType, Floor, correlated_noise
 from skhmmgmm._model.point import logarithmic_mean
 
 _EPSILON = float(np.finfo(float).eps)
@@ -94,6 +94,17 @@ class MixtureModel:
         shared = (self.kind.take(array, order) for array in mixture[2:])
         return Mixture(mixture.weights[order], mixture.means[order], *shared)
 
+    def regrouped(self, mixture: Mixture, random: np.random.Generator) -> Mixture:
+        """Give up the lightest component, and split the heaviest in two."""
+        order = np.arange(len(mixture.weights))
+        twins = [mixture.weights.argmax(), mixture.weights.argmin()]
+        order[twins] = twins[0]
+        weights, means, covariances, *_ = self.reordered(mixture, order)
+        weights[twins] /= 2
+        noise = correlated_noise(covariances, order[twins[:1]], random)
+        means[twins] += np.concat([noise, -noise]) / means.shape[1] ** 0.25
+        return self.require(weights, means, covariances)
+
 
 def n_parameters(kind: CovarianceType, n_components: int, d: int) -> int:
     """Count a mixture's free parameters."""
@@ -118,6 +129,14 @@ class MixturePoint:
     @property
     def n_collapsed(self) -> int:
         return int(self.following.n_held.sum())
+
+    def has_idle_component(self) -> bool:
+        """Tell if the lightest component gains little more than BIC would charge."""
+        (count, d), n_rows = self.mixture.means.shape, self.data.total_weight
+        others = self.model.reordered(self.mixture, np.argsort(self.mixture.weights)[1:])
+        others = others._replace(weights=others.weights / others.weights.sum())
+        gain = self.statistics.log_likelihood - self.data.log_likelihood(others.gaussians)
+        return bool(gain < n_parameters(self.model.kind, count, d) / count * np.log(n_rows))
 
     @cached_property
     def position(self) -> Array:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from skhmmgmm._core.jit import kernel, subroutine
 from skhmmgmm._core.mixture import Gaussians, MixtureData, WeightedRows
@@ -12,6 +13,8 @@ from skhmmgmm._model.mixture import MixtureModel
 
 # The floor, as a share of the variance within the tightest sound cluster.
 _FLOOR_SHARE = 1e-8
+# Multiply-adds between chances to take Ctrl-C.
+_SEEDING_WORK = 10**8
 
 
 class Partition(NamedTuple):
@@ -68,7 +71,12 @@ class Sample:
         n_trials = 2 + int(np.log(count)) if spread else 1
         points = np.ascontiguousarray((self.filled / units).T)
         draws = random.random((count, n_trials))
-        return self.filled[_seed(points, self.rows.weights, draws, spread)]
+        nearest, chosen = np.full(points.shape[1], np.inf), []
+        size = 1 + _SEEDING_WORK // (points.size * n_trials)
+        for first in range(0, count, size):
+            own = draws[first : first + size]
+            chosen.append(_seed(points, self.rows.weights, own, spread, nearest))
+        return self.filled[np.concat(chosen)]
 
 
 @subroutine
@@ -82,19 +90,19 @@ def _distances(points: Array, centre: int, out: Array) -> None:
 
 
 @kernel
-def _seed(points: Array, weights: Array, draws: Array, spread: bool) -> Array:
+def _seed(points: Array, weights: Array, draws: Array, spread: bool, nearest: Array) -> Array:
+    """Add a seed for each row of draws; `nearest` holds the squared distances so far."""
     n_rows = points.shape[1]
     chosen = np.zeros(draws.shape[0], np.int64)
-    nearest, trial, best = np.zeros(n_rows), np.zeros(n_rows), np.zeros(n_rows)
-    cumulative = np.zeros(n_rows)
+    cumulative, trial, best = np.zeros(n_rows), np.zeros(n_rows), np.zeros(n_rows)
     for k in range(draws.shape[0]):
-        mass = 0.0
+        mass, is_first = 0.0, nearest[0] == np.inf
         for t in range(n_rows):
             appeal = nearest[t] if spread else 1.0 * (nearest[t] > 0)
-            mass += weights[t] * (appeal if k else 1.0)
+            mass += weights[t] * (1.0 if is_first else appeal)
             cumulative[t] = mass
         least = np.inf
-        for attempt in range(draws.shape[1] if k else 1):
+        for attempt in range(1 if is_first else draws.shape[1]):
             row, high = 0, n_rows - 1
             while row < high:
                 middle = (row + high) // 2
@@ -105,12 +113,13 @@ def _seed(points: Array, weights: Array, draws: Array, spread: bool) -> Array:
             _distances(points, row, trial)
             cost = 0.0
             for t in range(n_rows):
-                trial[t] = min(trial[t], nearest[t]) if k else trial[t]
+                trial[t] = min(trial[t], nearest[t])
                 cost += weights[t] * trial[t]
             if attempt == 0 or cost < least:
                 least, chosen[k] = cost, row
                 trial, best = best, trial
-        nearest, best = best, nearest
+        for t in range(n_rows):
+            nearest[t] = best[t]
     return chosen
 
 
@@ -135,6 +144,24 @@ def k_means(data: MixtureData, centres: Array, units: Array, n_steps: int) -> Pa
         if moved.sum() <= 2e-3 * within.sum():
             break
     return partition
+
+
+def merged(partition: Partition, count: int, units: Array) -> Array:
+    """Join clusters by Ward's criterion until `count` are left; return their centres."""
+    counts, centres = partition.counts.copy(), partition.means.copy()
+    while len(counts) > count:
+        scaled = centres / units
+        costs = cdist(scaled, scaled, "sqeuclidean") / np.add.outer(1 / counts, 1 / counts)
+        np.fill_diagonal(costs, np.inf)
+        first = np.argsort(costs.min(axis=1), kind="stable")[: len(counts) - count]
+        nearest = costs.argmin(axis=1)
+        first = first[(nearest[nearest[first]] == first) & (first <= nearest[first])]
+        second = nearest[first]
+        counts[first] += counts[second]
+        shares = counts[second] / counts[first]
+        centres[first] += (centres[second] - centres[first]) * shares[:, None]
+        counts, centres = np.delete(counts, second), np.delete(centres, second, axis=0)
+    return centres
 
 
 def automatic_floor(partitions: list[Partition], scales: Array, dtype: Any) -> Floor:

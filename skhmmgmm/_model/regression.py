@@ -18,7 +18,7 @@ from skhmmgmm._model.point import logarithmic_mean
 INTERCEPT_PRIOR_SHARE = 1e-3
 _MOST_ROTATED = 1000
 # Added to both counts of a cell, so that logits stop falling once it is this empty.
-_EMPTY_COUNT = 1e-4
+_EMPTY_COUNT = 1e-6
 
 Preconditioner = Callable[[Array], Array]
 

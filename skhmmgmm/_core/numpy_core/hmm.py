@@ -38,7 +38,7 @@ _KEPT_NUMBERS = 4_000_000
 
 
 def _block_rows(numbers_per_row: int) -> int:
-    return max(64, _BLOCK_NUMBERS // numbers_per_row)
+    return max(4, _BLOCK_NUMBERS // numbers_per_row)
 
 
 def _numbers_per_row(structure: Structure) -> int:
@@ -182,4 +182,4 @@ class NumpyHMMData:
 
 
 def _size(batch: Batch) -> int:
-    return 2 * sum(design.size for design in batch.designs[:3]) + batch.indices[2].max()
+    return 2 * sum(design.size for design in batch.designs[:3]) + int(batch.indices[2].max())

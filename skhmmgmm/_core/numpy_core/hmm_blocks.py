@@ -32,7 +32,10 @@ class Block(NamedTuple):
 
 
 def plan_blocks(offsets: Array, block_rows: int) -> list[Block]:
-    """Cover the sequences with blocks of about `block_rows` rows."""
+    """Cover the sequences with blocks of about `block_rows` rows.
+
+    Where those are few, pieces of a long sequence get more, to be worth their margins.
+    """
     n_rows = int(offsets[-1])
     if n_rows <= block_rows:
         return [Block(0, n_rows, 0, n_rows)]
@@ -44,7 +47,8 @@ def plan_blocks(offsets: Array, block_rows: int) -> list[Block]:
     is_long = ends - begins > size
     cuts = np.unique(np.concat([[0, n_rows], begins[is_long], ends]))
     long_begins = set(begins[is_long].tolist())
-    margin = max(1, min(_MARGIN, size // 8))
+    size = max(size, min(6 * _MARGIN, 8 * size))
+    margin = max(1, min(_MARGIN, size // 6))
     blocks = []
     for begin, end in pairwise(cuts.tolist()):
         count = math.ceil((end - begin) / size) if begin in long_begins else 1

@@ -1,0 +1,81 @@
+"""Choosing the number of components and the covariance type."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import entr
+from sklearn.datasets import load_iris
+
+from skhmmgmm import GaussianMixtureIC
+from skhmmgmm.datasets import make_gaussian_mixture
+
+
+def test_iris_gets_mclusts_model():
+    X = load_iris().data
+    search = GaussianMixtureIC(random_state=0).fit(X)
+    assert search.best_params_ == {"n_components": 2, "covariance_type": "full"}
+    assert_allclose(search.bic(X), 574.02, atol=0.005)
+    results = pd.DataFrame(search.results_)
+    assert len(results) == 36
+    assert results["rank"].idxmin() == search.best_index_
+    assert_allclose(results.bic[~results.degenerate].min(), search.bic(X))
+    assert_array_equal(search.predict(X), search.best_estimator_.predict(X))
+    threaded = GaussianMixtureIC(n_jobs=2, random_state=0).fit(X)
+    assert_array_equal(threaded.results_["bic"], results.bic)
+
+
+def test_the_true_model_is_found(kind):
+    X = make_gaussian_mixture(6000, n_features=4, covariance_type=kind, random_state=0).X
+    search = GaussianMixtureIC(5, random_state=0).fit(X)
+    assert search.best_params_ == {"n_components": 3, "covariance_type": kind}
+
+
+def test_icl_counts_overlap_against_a_model(device):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(3000, 1)) + 2.5 * random.integers(2, size=(3000, 1))
+    searches = {
+        criterion: GaussianMixtureIC(
+            2, covariance_type="tied", criterion=criterion, device=device, random_state=0
+        ).fit(X)
+        for criterion in ("aic", "icl")
+    }
+    two = searches["aic"].best_estimator_
+    assert two.n_components == 2
+    assert searches["icl"].best_params_["n_components"] == 1
+    assert_allclose(searches["aic"].results_["aic"][1], two.aic(X))
+    icl = two.bic(X) + 2 * entr(two.predict_proba(X)).sum()
+    assert_allclose(searches["icl"].results_["icl"][1], icl, rtol=0.02)
+
+
+@pytest.mark.parametrize(("spread", "unit"), [(1, 1), (2, 1e-6), (5, 2.54), (0.7, 1e6)])
+@pytest.mark.parametrize("d", [1, 2])
+def test_rounded_values_of_one_gaussian_are_one_component(spread, unit, d):
+    X = np.random.default_rng(0).normal(10, spread, (1000, d)).round() * unit
+    assert GaussianMixtureIC(5, random_state=0).fit(X).best_params_["n_components"] == 1
+
+
+def test_a_collapsed_fit_never_wins():
+    X = np.r_[np.random.default_rng(0).normal(size=(100, 2)), [[6.0, 6.0]] * 2]
+    search = GaussianMixtureIC(2, covariance_type="full", random_state=0).fit(X)
+    assert not search.best_estimator_.degenerate_.any()
+
+
+def test_gvhd_beats_scikit_learns_grid(shared):
+    X = shared("gvhd.csv").drop(columns="sample")
+    # The least BIC of GaussianMixture(random_state=0) over the same grid.
+    assert GaussianMixtureIC(random_state=0).fit(X).bic(X) < 754_734
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"criterion": "hqc"}, "criterion must be one of"),
+        ({"n_components": []}, "is empty"),
+        ({"covariance_type": ["round"]}, "covariance_type must be one of"),
+        ({"n_components": [50]}, "n_samples >= n_components"),
+    ],
+)
+def test_bad_settings_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        GaussianMixtureIC(**options).fit(np.eye(5))
