@@ -7,29 +7,32 @@ the loopback interface, so nothing else should use that meanwhile.
 """
 
 import logging
+import os
 import sys
 import tempfile
 import time
 import warnings
 from contextlib import contextmanager
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import psutil
-from distributed import Client, LocalCluster, wait
+from distributed import Client, LocalCluster
 from sklearn.exceptions import ConvergenceWarning
 
 from skhmmgmm import ConditionalHMMClassifier, GaussianMixtureEM
 from skhmmgmm.datasets import make_conditional_hmm, make_gaussian_mixture
 
 N_WORKERS = 2
-PARTITION_BYTES = 100_000_000
 WORKER_BYTES = 600_000_000
 FILE_BYTES = 25_000_000
+TIMES_MEMORY = 4
 
 
 @contextmanager
@@ -69,7 +72,7 @@ class Meter:
             self.changes.append(self.read() - self.before)
 
 
-def per_iteration(read, start, data, n_iterations=7):
+def per_iteration(read, start, data, n_iterations=5):
     """Return the median change of a counter, over iterations from a common start."""
     model = deepcopy(start).set_params(warm_start=True, max_iter=n_iterations, tol=0)
     model.set_callbacks(meter := Meter(read)).fit(*data)
@@ -77,9 +80,9 @@ def per_iteration(read, start, data, n_iterations=7):
 
 
 def mixture_case(n_components, d):
-    """Return a roughly fitted model, and one partition."""
-    n_rows = PARTITION_BYTES // (8 * d)
-    X = make_gaussian_mixture(n_rows, n_components=n_components, n_features=d, random_state=0).X
+    """Return a roughly fitted model, and a megabyte of data."""
+    sizes = {"n_components": n_components, "n_features": d}
+    X = make_gaussian_mixture(125_000 // d, **sizes, random_state=0).X
     start = GaussianMixtureEM(
         n_components, n_init=1, max_iter=1, accelerate=False, random_state=0
     )
@@ -88,7 +91,7 @@ def mixture_case(n_components, d):
 
 def hmm_case(n_components, n_classes, d):
     sizes = {"n_components": n_components, "n_classes": n_classes, "n_features": d}
-    data = make_conditional_hmm(PARTITION_BYTES // (8000 * d), 1000, **sizes, random_state=0)
+    data = make_conditional_hmm(25, 5000 // d, **sizes, random_state=0)
     start = ConditionalHMMClassifier(n_components, n_init=1, max_iter=2, random_state=0)
     return start.fit(data.X[:5], data.y[:5]), [data.X, data.y]
 
@@ -96,37 +99,38 @@ def hmm_case(n_components, n_classes, d):
 CASES = {
     "mixture, K=8, d=16, full": lambda: mixture_case(8, 16),
     "mixture, K=3, d=2, full": lambda: mixture_case(3, 2),
-    "HMM, K=4, C=3, D=10": lambda: hmm_case(4, 3, 10),
+    "HMM, K=3, C=2, D=20": lambda: hmm_case(3, 2, 20),
 }
 
 
-def repeated(arrays, count):
-    """Return lazy arrays with `count` partitions, each a copy of the given one."""
+def copies(array, count):
+    return np.concat([array] * count)
+
+
+def partitioned(arrays, count, megabytes):
+    """Return lazy arrays, whose `count` partitions each repeat the given megabyte."""
     return [
-        da.concatenate([da.from_array(own, -1)] * count).map_blocks(np.copy) for own in arrays
+        da.concatenate([da.from_array(own, -1)] * count).map_blocks(
+            copies, megabytes, chunks=(len(own) * megabytes, *own.shape[1:]), dtype=own.dtype
+        )
+        for own in arrays
     ]
 
 
 def iteration(count=8):
     print(f"Milliseconds per iteration on {count} partitions of 100 MB")
-    cases, times = {name: make() for name, make in CASES.items()}, {}
-    for name, (start, arrays) in cases.items():
-        whole = [np.concat([own] * count) for own in arrays]
-        times[name] = [
-            per_iteration(time.perf_counter, start, data)
-            for data in (whole, repeated(arrays, count))
-        ]
+    timed = partial(per_iteration, time.perf_counter)
     with cluster():
-        for name, (start, arrays) in cases.items():
-            lazy = [own.persist() for own in repeated(arrays, count)]
-            wait(lazy)
-            memory, threads = times[name]
-            workers = per_iteration(time.perf_counter, start, lazy)
+        for name, make in CASES.items():
+            start, arrays = make()
+            memory = timed(start, [copies(own, 100 * count) for own in arrays])
+            with dask.config.set(scheduler="threads"):
+                threads = timed(start, partitioned(arrays, count, 100))
+            workers = timed(start, partitioned(arrays, count, 100))
             print(
-                f"  {name}, {len(lazy[0]) * np.prod(lazy[0].shape[1:-1], dtype=int):,} rows: "
-                f"in memory {1e3 * memory:.0f}, threads {1e3 * threads:.0f} "
-                f"({threads / memory:.2f}x), cluster {1e3 * workers:.0f} "
-                f"({workers / memory:.2f}x)"
+                f"  {name}, {100 * count * arrays[0][..., 0].size:,} rows: in memory "
+                f"{1e3 * memory:.0f}, threads {1e3 * threads:.0f} ({threads / memory:.2f}x), "
+                f"cluster {1e3 * workers:.0f} ({workers / memory:.2f}x)"
             )
 
 
@@ -135,39 +139,43 @@ def traffic():
         return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
     print("One iteration on a cluster: mixture, K=8, d=16, full")
-    start, (X,) = mixture_case(8, 16)
+    start, arrays = mixture_case(8, 16)
     with cluster():
-        for count, n_rows in (8, 1000), (8, 10_000), (8, 100_000), (8, len(X)), (256, 1000):
-            lazy = repeated([X[:n_rows]], count)
+        for count, megabytes in (8, 1), (8, 10), (8, 100), (256, 1):
+            lazy = partitioned(arrays, count, megabytes)
             size, seconds = (per_iteration(read, start, lazy) for read in (sent, time.time))
             print(
-                f"  {count * n_rows:,} rows in {count} partitions: {size / 1e3:.0f} kB, "
+                f"  {len(lazy[0]):,} rows in {count} partitions: {size / 1e3:.0f} kB, "
                 f"{1e3 * seconds:.0f} ms"
             )
 
 
-def fit_files(model, make_frame, columns, target=None):
-    """Write Parquet files of four times the workers' memory, and fit them."""
-    n_files = 4 * N_WORKERS * WORKER_BYTES // FILE_BYTES + 1
+@contextmanager
+def parquet_files(make_frame):
+    """Yield a folder whose files are several times the workers' memory."""
     with tempfile.TemporaryDirectory() as folder:
-        for number in range(n_files):
+        for number in range(TIMES_MEMORY * N_WORKERS * WORKER_BYTES // FILE_BYTES + 1):
             path = Path(folder, f"{number:04}.parquet")
             make_frame(number).to_parquet(path, compression=None, use_dictionary=False)
-        size = sum(path.stat().st_size for path in Path(folder).iterdir())
-        with cluster(memory_limit=WORKER_BYTES) as client:
-            frame, began = dd.read_parquet(folder), time.perf_counter()
-            model.set_callbacks(meter := Meter(time.perf_counter))
-            model.fit(frame[columns], None if target is None else frame[target])
-            seconds = time.perf_counter() - began
-            n_lost = client.run_on_scheduler(
-                lambda dask_scheduler: dask_scheduler.total_nthreads_history
-            )
-            print(
-                f"  {len(frame):,} rows, {size / 1e9:.2f} GB in {n_files} files, "
-                f"{size / N_WORKERS / WORKER_BYTES:.1f}x the workers' memory: {seconds:.0f} s, "
-                f"of which {len(meter.changes)} iterations of {np.median(meter.changes):.1f} s; "
-                f"converged: {model.converged_}; workers lost: {(len(n_lost) - 1 - N_WORKERS) // 2}"
-            )
+        yield folder
+
+
+def fit_files(model, make_frame, columns, target=None):
+    with parquet_files(make_frame) as folder, cluster(memory_limit=WORKER_BYTES) as client:
+        sizes = [path.stat().st_size for path in Path(folder).iterdir()]
+        pids = set(client.run(os.getpid).values())
+        frame, began = dd.read_parquet(folder), time.perf_counter()
+        model.set_callbacks(meter := Meter(time.perf_counter))
+        model.fit(frame[columns], None if target is None else frame[target])
+        seconds = time.perf_counter() - began
+        n_lost = len(pids - set(client.run(os.getpid).values()))
+        print(
+            f"  {len(frame):,} rows, {sum(sizes) / 1e9:.2f} GB in {len(sizes)} files, "
+            f"{sum(sizes) / N_WORKERS / WORKER_BYTES:.1f}x the workers' memory: "
+            f"{seconds:.0f} s, with {len(meter.changes)} iterations of "
+            f"{np.median(meter.changes):.1f} s; converged: {model.converged_}; "
+            f"workers lost: {n_lost}"
+        )
 
 
 def mixture_on_disk():
@@ -177,10 +185,8 @@ def mixture_on_disk():
     model = GaussianMixtureEM(8, random_state=0)
     fit_files(model, lambda _: pd.DataFrame(X, columns=names), names)
     # The files are copies of one, so its fit in memory has the same optimum.
-    wanted = GaussianMixtureEM(8, random_state=0).fit(X)
-    print(
-        f"  log-likelihood per row, less that in memory: {model.lower_bound_ - wanted.lower_bound_:.1e}"
-    )
+    excess = model.lower_bound_ - GaussianMixtureEM(8, random_state=0).fit(X).lower_bound_
+    print(f"  log-likelihood per row, less that in memory: {excess:.1e}")
 
 
 def hmm_on_disk():
@@ -212,7 +218,6 @@ SUITES = {
 
 def main(names=()):
     warnings.simplefilter("ignore", ConvergenceWarning)
-    warnings.filterwarnings("ignore", "Sending large graph")
     for name in names or SUITES:
         SUITES[name]()
 

@@ -215,9 +215,10 @@ def _outcome_pairs(given: Any, wanted: Array) -> Array:
     except ValueError:  # `_learn_history` will say what is wrong
         return _firsts(factorize(given).codes)
     both = np.flatnonzero(~np.isnan(given) & ~np.isnan(wanted))
+    unfounded = np.flatnonzero(~np.isnan(given) & np.isnan(wanted))[:1]
     if len(both) <= _MOST_REPORTED:
-        return both
+        return np.append(both, unfounded)
     given, wanted = given[both], wanted[both]
     misses = np.nan_to_num(given * (wanted.std() / given.std())) - wanted
     extremes = [f(own) for own in (given, wanted, misses) for f in (np.argmin, np.argmax)]
-    return both[np.append(_spread(len(both)), extremes)]
+    return np.append(both[np.append(_spread(len(both)), extremes)], unfounded)

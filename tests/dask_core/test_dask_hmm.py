@@ -294,6 +294,8 @@ def test_previous_outcomes_are_learned_and_checked_on_all_partitions(n_steps):
     table["before"] = 3 * y.groupby(table["id"]).shift() + 7
     model = rough_regressor(previous_label_col="before").fit(cut(table, 12), y)
     assert_allclose(model.predict(table), model.predict(table, y), atol=1e-9)
+    with pytest.raises(ValueError, match="previous_label_col"):
+        model.fit(cut(table, 12), y.mask(y.index == n_steps + 4))
     table.loc[n_steps + 4, "before"] += 0.01
     with pytest.raises(ValueError, match="does not match y shifted"):
         model.fit(cut(table, 12), y)

@@ -42,8 +42,9 @@ class DaskHMMData:
     ) -> None:
         self.parts, self._hold = parts, hold
         found = require(parts.map(partial(_describe, hold)).present())
-        n_rows, n_sequences, dtypes = zip(*found, strict=True)
+        n_rows, n_sequences, dtypes, lows, highs = zip(*found, strict=True)
         self.n_rows, self.n_sequences, self.dtype = sum(n_rows), sum(n_sequences), min(dtypes)
+        self._ranges = np.fmin.reduce(lows), np.fmax.reduce(highs)
 
     def _each(self, method: str, *arguments: Any) -> Partitions:
         return self.parts.map(partial(_held, self._hold, methodcaller(method, *arguments)))
@@ -55,7 +56,7 @@ class DaskHMMData:
         return self._each("log_likelihood", structure, parameters).total()
 
     def ranges(self) -> tuple[Array, Array]:
-        return self._each("ranges").total(_widest)
+        return self._ranges
 
     def moments(self, inputs: Inputs, pairwise: bool) -> tuple[Array, Array, Array]:
         return self._each("moments", inputs, pairwise).total()
@@ -78,13 +79,9 @@ def _held(hold: Any, function: Any, sequences: Sequences) -> Any:
 
 
 def _describe(hold: Any, sequences: Sequences) -> tuple[Any, ...]:
+    """Tell all that is known without parameters at once, since a pass may read a disk."""
     held = hold(sequences)
-    return held.n_rows, len(sequences.offsets) - 1, np.dtype(held.dtype)
-
-
-def _widest(ranges: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-    lows, highs = zip(*ranges, strict=True)
-    return np.fmin.reduce(lows), np.fmax.reduce(highs)
+    return held.n_rows, len(sequences.offsets) - 1, np.dtype(held.dtype), *held.ranges()
 
 
 def _n_stretches(size: int, sequences: Sequences) -> int:

@@ -33,9 +33,11 @@ class DaskMixtureData:
         self._parts, self._hold = parts, hold
         found = parts.map(_describe).compute()
         self._weights = np.array([own[2] if own else 0 for own in found], float)
-        shapes, dtypes, _, n_weighted = zip(*require(list(filter(None, found))), strict=True)
+        shapes, dtypes, _, n_weighted, observed = zip(
+            *require(list(filter(None, found))), strict=True
+        )
         self.shape = sum(n_rows for n_rows, _ in shapes), shapes[0][1]
-        self.dtype = min(dtypes)
+        self.dtype, self._observed = min(dtypes), sum(observed)
         self.total_weight, self.n_weighted = float(self._weights.sum()), sum(n_weighted)
 
     def _each(self, function: Callable[..., Any], *each: Any) -> Partitions:
@@ -51,7 +53,7 @@ class DaskMixtureData:
         return self._each(methodcaller("entropy", gaussians)).total()
 
     def observed_weights(self) -> Array:
-        return self._each(methodcaller("observed_weights")).total()
+        return self._observed
 
     def draw(self, size: int, random: np.random.Generator) -> WeightedRows:
         if self.n_weighted <= size:
@@ -75,8 +77,9 @@ def _held(hold: Callable[..., HeldRows], function: Any, rows: Rows, *arguments: 
 
 
 def _describe(rows: Rows) -> tuple[Any, ...]:
+    """Tell all that is known without parameters at once, since a pass may read a disk."""
     held = NumpyMixtureData(*rows)
-    return held.shape, held.dtype, held.total_weight, held.n_weighted
+    return held.shape, held.dtype, held.total_weight, held.n_weighted, held.observed_weights()
 
 
 def _joined(samples: list[WeightedRows]) -> WeightedRows:
