@@ -6,6 +6,7 @@ import sys
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from panel import classifier, panel, regressor
@@ -81,6 +82,7 @@ def test_a_bad_x_is_refused_by_every_estimator(fitted, name, X, message):
         ({}, spoilt("id", np.nan), "sequence_col has missing values"),
         ({}, spoilt("id", None, str), "sequence_col has missing values"),
         ({}, pl.from_pandas(spoilt("id", None, str)), "sequence_col has missing values"),
+        ({}, spoilt("id", pd.NA, "Int8").astype(object), "sequence_col has missing values"),
         ({}, X.assign(id=[[0]] * 240), "must be hashable"),
         ({}, spoilt("t", np.nan), "time_col has NaN"),
         ({}, spoilt("t", np.inf), "time_col has NaN or infinite"),

@@ -130,7 +130,7 @@ def bytes_per_row(prepare):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_an_hmm_holds_a_few_integers_a_row(call):
     def prepare(n_rows):
-        X = np.c_[np.arange(n_rows), RANDOM.normal(size=(n_rows, 4))]
+        X = np.c_[np.arange(n_rows), RANDOM.random((n_rows, 12))]
         y = RANDOM.integers(2, size=n_rows)
         model = ConditionalHMMClassifier.from_parameters(
             X,

@@ -22,7 +22,9 @@ from skhmmgmm import GaussianMixtureEM, GaussianMixtureIC, GaussianMixtureImpute
 
 FRAME, LABELS, OUTCOMES = panel.panel()
 # Equal data take equal steps, so a few are enough.
-classifier, regressor = (partial(make, tol=1e-2) for make in (panel.classifier, panel.regressor))
+classifier, regressor = (
+    partial(make, tol=1e-2) for make in (panel.classifier, panel.regressor)
+)
 CLEAN = np.ascontiguousarray(FRAME.to_numpy())
 IDS, TIMES = FRAME["id"].to_numpy(), FRAME["t"].to_numpy()
 POSITIONS = {"sequence_col": 0, "time_col": 1}

@@ -71,7 +71,9 @@ def test_a_pickle_holds_only_public_classes_and_arrays(records, device):
 
     Watcher(io.BytesIO(pickle.dumps([records, from_frame, mixture]))).load()
     public = "classifier", "regressor", "mixture", "selection", "impute", "stream"
-    assert {m for m in modules if not m.startswith("numpy")} == {f"skhmmgmm.{m}" for m in public}
+    assert {m for m in modules if not m.startswith("numpy")} == {
+        f"skhmmgmm.{m}" for m in public
+    }
 
 
 @pytest.mark.parametrize("path", RELEASES, ids=lambda path: path.stem)
@@ -103,4 +105,6 @@ pickle.dump(results, sys.stdout.buffer)
     output = subprocess.run(command, input=stored, stdout=subprocess.PIPE, check=True).stdout
     models = pickle.loads(stored).values()
     for results, (model, calls) in zip(pickle.loads(output), models, strict=True):
-        assert_same_results(model, [(m, a, r) for (m, a, _), r in zip(calls, results, strict=True)])
+        assert_same_results(
+            model, [(m, a, r) for (m, a, _), r in zip(calls, results, strict=True)]
+        )

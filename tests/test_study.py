@@ -198,6 +198,14 @@ def test_a_column_that_is_not_the_shifted_label_is_refused(make, y, spoil):
         make(previous_label_col="previous").fit(spoil(y), y)
 
 
+@pytest.mark.parametrize("model", [classifier(classes=range(3)), regressor()])
+def test_previous_labels_may_not_be_filled_in(model):
+    with pytest.raises(ValueError, match="Leave it missing there too"):
+        model.set_params(previous_label_col="previous").fit(
+            with_previous(MISSING).ffill(), MISSING
+        )
+
+
 def test_a_smooth_outcome_cannot_pass_for_its_own_previous_value():
     y = np.cumsum(np.random.default_rng(0).normal(1, 0.01, 100_000))
     model = regressor(sequence_col=None, time_col=0, previous_label_col=1)

@@ -17,6 +17,10 @@ _NOT_SHIFTED = (
     "column that holds the row's own label would leak it into the prediction. Build it "
     "in time order, as df.groupby(id)[label].shift() does, after any rows are dropped."
 )
+_FILLED_IN = (
+    "previous_label_col has a label or outcome where y, one row earlier, is missing. "
+    "Predictions would take it as observed. Leave it missing there too."
+)
 
 
 def successive_rows(order: Order) -> tuple[Array, Array]:
@@ -45,6 +49,8 @@ def learn_label_map(column: Any, codes: Array, classes: Array, order: Order) -> 
     mapping = {values[v]: mapped[v] for v in np.unique(given[given >= 0])}
     if values[learned].tolist() == classes[mapped[learned].astype(int)].tolist():
         mapping |= {label: code for code, label in enumerate(classes)}
+    if any(mapping[values[v]] >= 0 for v in np.unique(given[(given >= 0) & ~both])):
+        raise ValueError(_FILLED_IN)
     keys = np.fromiter((getattr(k, "item", lambda k=k: k)() for k in mapping), object)
     return {"values": keys, "codes": np.array(list(mapping.values()), np.float64)}
 
@@ -59,6 +65,7 @@ def learn_outcome_map(column: Any, targets: Array, order: Order) -> dict[str, An
     earlier, later = successive_rows(order)
     given, wanted = _past_outcomes(column, later), targets[earlier]
     both = (given == given) & (wanted == wanted)
+    is_filled_in = np.count_nonzero(given == given) > np.count_nonzero(both)
     given, wanted, own = given[both], wanted[both], targets[later][both]
     if not both.any():
         raise ValueError(_NOT_SHIFTED)
@@ -71,6 +78,8 @@ def learn_outcome_map(column: Any, targets: Array, order: Order) -> dict[str, An
     slope = spread / given.std() if given.std() else 1.0
     for scale, shift in (1.0, 0.0), (slope, wanted.mean() - slope * given.mean()):
         if np.abs(given * scale + shift - wanted).max() <= tolerance + 1e-14 * largest:
+            if is_filled_in:
+                raise ValueError(_FILLED_IN)
             return {"scale": float(scale), "shift": float(shift)}
     raise ValueError(_NOT_SHIFTED)
 

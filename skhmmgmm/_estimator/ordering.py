@@ -1,6 +1,7 @@
 """Putting a table's rows into sequences, and checking that time runs evenly."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,8 +53,20 @@ def _runs(keys: Array | None, ticks: Array) -> tuple[Array, float, float]:
     return heads[: count + 1].copy(), shortest, longest
 
 
+def _codes(column: Any) -> Array:
+    """Number ids as `factorize` does, but look only once at a run of equal ones."""
+    column = plain(column)
+    if type(column) is np.ndarray:
+        with suppress(TypeError, ValueError):  # pd.NA cannot be compared
+            heads = np.flatnonzero(np.append(True, column[1:] != column[:-1]))
+            if 4 * len(heads) < len(column):
+                lengths = np.diff(heads, append=len(column))
+                return factorize(column[heads]).codes.repeat(lengths)
+    return factorize(column).codes
+
+
 def _ranks(column: Any) -> Array:
-    codes = factorize(column).codes
+    codes = _codes(column)
     if codes.min() < 0:
         raise ValueError(
             "sequence_col has missing values. Give every row its sequence's id, or "

@@ -24,7 +24,10 @@ def fitted_models():
     gaps = np.where(random.random((120, 2)) < 0.1, np.nan, outcomes)
     options = {"sequence_col": 0, "time_col": 1, "n_init": 2, "random_state": 0}
 
-    X, y = np.c_[ids, times, inputs, np.roll(labels[:, 0], 1)], np.array(["a", "b", "c"])[labels[:, 0]]
+    X, y = (
+        np.c_[ids, times, inputs, np.roll(labels[:, 0], 1)],
+        np.array(["a", "b", "c"])[labels[:, 0]],
+    )
     model = skhmmgmm.ConditionalHMMClassifier(previous_label_col=4, **options).fit(X, y)
     few = X[:8], y[:8]
     yield "classifier", model, {"predict_proba": few[:1], "predict": few, "bic": few}
@@ -32,7 +35,9 @@ def fitted_models():
     yield "classifier stream", stream, {"predict_proba": (X[1],)}
 
     X, y = inputs.reshape(3, 40, 2), labels.reshape(3, 40, 2)
-    model = skhmmgmm.ConditionalHMMClassifier(transition_mask=np.tri(2), random_state=0).fit(X, y)
+    model = skhmmgmm.ConditionalHMMClassifier(transition_mask=np.tri(2), random_state=0).fit(
+        X, y
+    )
     yield "several labels", model, {"predict_proba": (X[:1, :8], y[:1, :8])}
 
     X = np.c_[ids, times, inputs]
