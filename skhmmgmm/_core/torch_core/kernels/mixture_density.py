@@ -80,23 +80,28 @@ def distances_by_columns(
     """
     n_groups = tl.cdiv(n_components, GROUP)
     first = tl.program_id(0) % n_groups * GROUP
-    k = tl.minimum(first, n_components - GROUP) + tl.arange(0, GROUP)[:, None]
-    rows = tl.program_id(0) // n_groups * ROWS + tl.arange(0, ROWS)[None, :]
+    # One base for each array, and constant offsets from it, spare most address arithmetic.
+    base, own = tl.minimum(first, n_components - GROUP), tl.arange(0, GROUP)[:, None]
+    begin, across = tl.program_id(0) // n_groups * ROWS, tl.arange(0, ROWS)[None, :]
+    is_row = begin + across < n_rows
+    transposed, means = transposed + begin, means + base * D
     distance = tl.zeros((GROUP, ROWS), means.dtype.element_ty)
     if IS_DIAGONAL:
+        factors += base * D
         for j in range(D):
-            values = tl.load(transposed + j * n_rows + rows, rows < n_rows, 0.0)
-            white = (values - tl.load(means + k * D + j)) * tl.load(factors + k * D + j)
+            values = tl.load(transposed + j * n_rows + across, is_row, 0.0)
+            white = (values - tl.load(means + j + own * D)) * tl.load(factors + j + own * D)
             distance += white * white
     else:
-        factor = factors if IS_TIED else factors + k * (D * D)
+        factor = factors if IS_TIED else factors + base * (D * D) + own * (D * D)
         for j in tl.static_range(D):
             white = tl.zeros_like(distance)
             for i in tl.static_range(j + 1):
-                values = tl.load(transposed + i * n_rows + rows, rows < n_rows, 0.0)
-                white += (values - tl.load(means + k * D + i)) * tl.load(factor + i * D + j)
+                values = tl.load(transposed + i * n_rows + across, is_row, 0.0)
+                white += (values - tl.load(means + i + own * D)) * tl.load(factor + (i * D + j))
             distance += white * white
-    tl.store(out + k * n_rows + rows, distance, (k >= first) & (rows < n_rows))
+    k = base + own
+    tl.store(out + k * n_rows + begin + across, distance, (k >= first) & is_row)
 
 
 @triton.jit
