@@ -228,7 +228,7 @@ CLOCKS = {
     "Arrow dates": DAYS.dt.date.astype("date32[pyarrow]"),
     "Polars dates": pl.from_pandas(DAYS).dt.date(),
     "durations": HOURS - HOURS[0],
-    "duration objects": objects(datetime.timedelta(int(t)) for t in TIMES).view(),
+    "duration objects": pd.Series([datetime.timedelta(int(t)) for t in TIMES], dtype=object),
     "Polars durations": pl.from_pandas(HOURS - HOURS[0]),
     "month starts": MONTHS.dt.start_time,
     "periods": MONTHS,
@@ -242,6 +242,13 @@ CLOCKS["centuries of nanoseconds"] = CLOCKS["centuries of nanoseconds"].astype("
 @pytest.mark.parametrize("clock", CLOCKS)
 def test_times_of_any_type_give_the_same_order(clock):
     assert_same_sequences(with_column("t", CLOCKS[clock]))
+
+
+def test_an_array_of_months_is_a_table_of_times():
+    months = np.datetime64("1999-11") + np.arange(240)[::-1, None]
+    model = classifier(sequence_col=None, time_col=0)
+    wanted = model.fit(np.arange(240)[:, None], LABELS).log_likelihood_
+    assert model.fit(months, LABELS[::-1]).log_likelihood_ == pytest.approx(wanted)
 
 
 def test_the_time_step_is_the_same_in_any_unit_and_library():

@@ -192,7 +192,7 @@ def test_known_states_and_weights_are_routed_and_split(routing):
     model = regressor().set_fit_request(known_states=True) if routing else regressor()
     result = cross_val_predict(model, X, OUTCOMES, cv=FOLDS, params={"known_states": known})
     train, test = FOLDS[0]
-    fitted = regressor().fit(X.iloc[train], OUTCOMES[train], known[train])
+    fitted = regressor().fit(X.iloc[train], OUTCOMES[train], known_states=known[train])
     assert_allclose(result[test], fitted.predict(X.iloc[test]))
 
     weights, mixture = 1 + np.arange(300) % 3, GaussianMixtureEM()

@@ -111,12 +111,12 @@ def test_known_states_must_lie_on_a_path_that_the_mask_allows(path, row):
     known[76:80], known[80] = path, 0
     model = classifier(n_components=3, transition_mask=np.eye(3) + np.eye(3, k=1), tol=1e-3)
     if row is None:
-        assert np.isfinite(model.fit(X, LABELS, known).log_likelihood_)
+        assert np.isfinite(model.fit(X, LABELS, known_states=known).log_likelihood_)
         return
     with pytest.raises(ValueError, match=f"gives row {76 + row} .* transition_mask forbids"):
-        model.fit(X, LABELS, known)
+        model.fit(X, LABELS, known_states=known)
     with pytest.raises(ValueError, match=f"gives row {239 - 76 - row} "):
-        model.fit(X[::-1], LABELS[::-1], known[::-1])
+        model.fit(X[::-1], LABELS[::-1], known_states=known[::-1])
 
 
 def with_previous(y, periods=1, **options):
