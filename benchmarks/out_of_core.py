@@ -160,8 +160,12 @@ def parquet_files(make_frame):
         yield folder
 
 
+# The shuffle's buffers, 1.1 GiB by default, must fit in these very small workers.
+SMALL_BUFFERS = {f"distributed.p2p.{name}.buffer": "25MB" for name in ("comm", "storage")}
+
+
 def fit_files(model, make_frame, columns, target=None):
-    with parquet_files(make_frame) as folder, cluster(memory_limit=WORKER_BYTES) as client:
+    with parquet_files(make_frame) as folder, dask.config.set(SMALL_BUFFERS), cluster(memory_limit=WORKER_BYTES) as client:
         sizes = [path.stat().st_size for path in Path(folder).iterdir()]
         pids = set(client.run(os.getpid).values())
         frame, began = dd.read_parquet(folder), time.perf_counter()
