@@ -74,7 +74,7 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
         return tags
 
     @checks.fitting
-    def fit(self, X: Any, y: Any, known_states: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, known_states: Any = None) -> Self:
         """Estimate the parameters.
 
         Parameters

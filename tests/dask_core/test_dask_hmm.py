@@ -275,7 +275,7 @@ def test_known_states(classifier):
     known[[410, 417]] = 1, 0
     model = rough_classifier(transition_mask=[[1, 1], [0, 1]])
     with pytest.raises(ValueError, match="gives row 417 the state 0"):
-        model.fit(cut(X, 70, 415), LABELS, known)
+        model.fit(cut(X, 70, 415), LABELS, known_states=known)
 
 
 def test_previous_labels_are_learned_and_checked_on_all_partitions():
