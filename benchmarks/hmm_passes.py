@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 from benchmarks.timing import ratio, row, size, times
 from skhmmgmm import ConditionalHMMClassifier, ConditionalHMMRegressor
+from skhmmgmm._core.numpy_core.hmm import NumpyHMMData
 
 
 def twins(family, n_states, n_sequences, n_steps, as_frame=False):
@@ -61,7 +62,7 @@ def compared(family, n_states, n_sequences, n_steps, goal, as_frame=False):
         ),
     }
     # The E step alone is timed on both sides; it is all but the whole of an iteration.
-    data, fitted = ours._read(X, y)[0], ours._fitted()
+    data, fitted = NumpyHMMData(ours._sequences(ours._table(X), y)), ours._fitted()
     passes = ratio(
         lambda: data.statistics(*fitted).log_likelihood,
         lambda: peer._do_estep(*flat)[1],

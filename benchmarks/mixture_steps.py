@@ -1,5 +1,7 @@
 """Ten EM iterations through `fit`, from the same start, and the calls that follow."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from numpy.testing import assert_allclose
@@ -152,5 +154,6 @@ def mixture_float32():
         pair = []
         for dtype in np.float32, np.float64:
             X, ours, _ = twins(*shape, kind, dtype)
-            pair.append(best_time(lambda ours=ours.fit(X), X=X: ours.fit(X))[0])
+            ours.fit(X)
+            pair.append(best_time(partial(ours.fit, X))[0])
         yield row(label(*shape, kind), "our float64", *pair, goal=1)

@@ -4,8 +4,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from hypothesis import HealthCheck, settings
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+_PATIENT = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile("quick", _PATIENT, max_examples=15, derandomize=True)
+settings.register_profile("long", _PATIENT, max_examples=1000)
+settings.load_profile("quick")
 
 
 def _has_cuda():

@@ -13,7 +13,7 @@ from skhmmgmm._fitting.ascent import Ascent
 from skhmmgmm._fitting.driver import Limits, advance, improve, race, settle
 from skhmmgmm._model.families.base import Excerpt, Starter
 from skhmmgmm._model.hmm import Coefficients, HMMModel, HMMPoint
-from skhmmgmm._model.regression import softened
+from skhmmgmm._model.regression import require_resolved, softened
 
 _N_STARTS = 16
 _FIRST_ROUND = 4
@@ -38,7 +38,15 @@ class HMMSearch:
         # Starts race in this process, even where a cluster holds the same few rows.
         is_same = held.n_rows == data.n_rows and type(held) is type(data)
         self._local = data if is_same else held
+        self._check_features()
         self._starters = self._make_starters()
+
+    def _check_features(self) -> None:
+        # Under a prior, differences too small to resolve have no effect anyway.
+        for (features, _, inverse), *_, prior in self.model.bases:
+            if len(features) and not prior.any():
+                values = gather(self._excerpt, slice(None), features[inverse > 0])
+                require_resolved(values, 1 / inverse[inverse > 0], "A feature of X")
 
     def _excerpt_size(self) -> int:
         size = max(20_000, 100 * self.model.prior.size)

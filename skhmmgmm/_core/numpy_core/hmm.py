@@ -32,9 +32,13 @@ from skhmmgmm._core.types import Array, add_up
 
 # Numbers in a block's largest arrays: few enough for the cache, and so many that the
 # Python around the kernels costs little.
-_BLOCK_NUMBERS = 400_000
+_BLOCK_NUMBERS = 600_000
 # Designs are kept between passes up to this many numbers, and read again beyond it.
 _KEPT_NUMBERS = 4_000_000
+
+# glibc hands freed memory back to the system until it has seen a larger piece freed.
+# Without this one, which is never touched, page faults can triple a block's time.
+np.empty(30 * 2**20, np.uint8)
 
 
 def _block_rows(numbers_per_row: int) -> int:

@@ -13,7 +13,7 @@ from skhmmgmm._core.types import Array
 from skhmmgmm._model.covariance import CovarianceType, Floor, correlated_noise
 from skhmmgmm._model.families.base import Arrays, Excerpt, Family, Starter, jitter
 from skhmmgmm._model.partition import Sample, automatic_floor, k_means
-from skhmmgmm._model.regression import Basis, Preconditioner
+from skhmmgmm._model.regression import Basis, Preconditioner, require_resolved
 
 
 class _Outcomes(NamedTuple):
@@ -192,6 +192,7 @@ class Gaussian(Family):
     ) -> Starter:
         """Start from clusters of the residuals. This also fixes the floor."""
         coef = pooled[0]
+        require_resolved(excerpt.targets[: self.n_means], self.scale, "y")
         outcomes = excerpt.targets[: self.n_means] - self.offset[:, None]
         residuals = (outcomes - linear(coef, excerpt.design)[0]).T
         residuals = residuals[~np.isnan(residuals).all(axis=1)][:4096]
