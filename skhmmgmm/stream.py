@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from skhmmgmm._core.numpy_core.hmm_step import RowFilter
 from skhmmgmm._core.types import Array
@@ -57,7 +58,7 @@ class _Stream:
                 if absent := [name for name in names[features] if name not in x]:
                     raise ValueError(f"x lacks the features {absent}. Add them.")
                 return [x[name] for name in names[features]]
-            x = as_array(x)
+            x = x.toarray() if sparse.issparse(x) else as_array(x)
         if x.shape == (self.model.n_features_in_,):
             return x.take(features)
         if x.shape == inputs.shape:

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from panel import classifier, panel, regressor
+from scipy import sparse
 from sklearn.base import clone
 
 from skhmmgmm import ConditionalHMMClassifier
@@ -62,6 +63,7 @@ def test_a_stream_equals_the_batch_result_and_survives_pickling(model, y):
         lambda row: ("id", pd.Timestamp("2020"), row["a"], row["b"]),
         lambda row: row.to_numpy("f4")[2:],
         lambda row: row.tolist()[2:],
+        lambda row: sparse.coo_array(row.to_numpy()),
     ],
 )
 def test_a_row_may_be_held_in_any_way(model, hold):

@@ -60,6 +60,7 @@ HOLDERS = {
     "numbered columns": pd.DataFrame,
     "repeated index": lambda X: frame(X).set_axis(np.arange(len(X))[::-1] // 7),
     "MultiIndex": lambda X: frame(X).set_index(["x0", "x1"], drop=False),
+    "MultiIndex columns": lambda X: pd.concat({"all": frame(X)}, axis=1),
     "nullable": lambda X: frame(X).convert_dtypes(),
     "Arrow": lambda X: frame(X).convert_dtypes(dtype_backend="pyarrow"),
     "categorical": lambda X: frame(X).astype("category"),
@@ -163,6 +164,7 @@ COLUMN_HOLDERS = {
     "nullable": lambda values: pd.Series(values).convert_dtypes(),
     "Arrow": lambda values: pd.Series(values).convert_dtypes(dtype_backend="pyarrow"),
     "Polars": lambda values: pl.from_pandas(pd.Series(values).infer_objects()),
+    "NumPy text": lambda values: values.astype(np.dtypes.StringDType(na_object=None)),
     "Polars categorical": lambda values: pl.Series(values.tolist(), dtype=pl.Categorical),
 }
 HELD_VALUES = [

@@ -195,6 +195,14 @@ def test_intervals_across_states_that_lie_far_apart(gap):
     assert_allclose(model.predict_interval(X)[0, 0], [-reach, gap + 2 * reach], 1e-12)
 
 
+def test_an_interval_is_infinite_where_a_rate_overflows():
+    X = np.empty((1, 1, 0))
+    model = ConditionalHMMRegressor.from_parameters(
+        X, emission_intercept=[[np.log(20)], [800]], family="poisson"
+    )
+    assert_array_equal(model.predict_interval(X)[0, 0], [stats.poisson.ppf(0.05, 20), np.inf])
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_samples_follow_the_model(kind):
     random = np.random.default_rng(0)

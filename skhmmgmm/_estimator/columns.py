@@ -39,7 +39,7 @@ def as_array(values: Any) -> Array:
 def plain(column: Any) -> Any:
     """Return a NumPy array, unless the column's library holds it better."""
     if type(column) is np.ndarray:
-        return column
+        return column.astype(object) if column.dtype.kind == "T" else column
     if is_from("pandas.api.extensions", column, "ExtensionArray"):
         column = sys.modules["pandas"].Series(column)
     if is_from("pandas", column, "Series"):
@@ -134,6 +134,8 @@ def as_numbers(column: Any) -> Array:
     column = plain(column)
     if is_from("pandas", column, "Series") and column.dtype.kind in "biuf":
         return column.to_numpy(np.float64, na_value=np.nan)
+    if is_from("polars", column, "Series") and column.dtype.is_numeric():
+        column = column.cast(float)
     array = np.asarray(column)
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported")

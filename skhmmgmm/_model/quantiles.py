@@ -12,6 +12,8 @@ from skhmmgmm._core.types import Array
 from skhmmgmm._model.families.base import Arrays
 
 _BLOCK_NUMBERS = 50_000
+# Rates that overflow stand at this, and quantiles near it are infinite.
+_HIGHEST_RATE = 1e300
 
 
 def predictive_quantiles(
@@ -41,6 +43,7 @@ def predictive_quantiles(
 
 def _solve(family: Any, arrays: Arrays, means: Array, weights: Array, level: float) -> Array:
     """Close in on the quantile (M, n) from the states' own lowest and highest."""
+    means = np.minimum(means, _HIGHEST_RATE) if family.is_discrete else means
     own = family.quantile(arrays, means, level)
     shape = own.shape[1], weights.shape[2]
     low, high = (np.broadcast_to(bound, shape) for bound in (own.min(0), own.max(0)))
@@ -49,14 +52,11 @@ def _solve(family: Any, arrays: Arrays, means: Array, weights: Array, level: flo
         return (weights * family.distribution(arrays, means, values)).sum(0) - level
 
     if family.is_discrete:
-        for _ in range(int(np.nan_to_num(high - low).max()).bit_length()):
+        for _ in range(int((high - low).max()).bit_length()):
             middle = np.floor(low / 2 + high / 2)
             enough = excess(middle) >= 0
-            low, high = (
-                np.where(enough, low, middle + 1),
-                np.where(enough, middle, high),
-            )
-        return high
+            low, high = np.where(enough, low, middle + 1), np.where(enough, middle, high)
+        return np.where(high > _HIGHEST_RATE / 2, np.inf, high)
     # Newton's steps, kept within the bracket by bisection.
     values = low / 2 + high / 2
     for _ in range(200):
