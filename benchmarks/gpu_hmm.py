@@ -60,7 +60,7 @@ def rows(machine):
                 found, expected, rtol=1e-3, atol=5e-3 * n_sequences + 0.5
             )
         scale = n_steps / part[0].shape[1]
-        loop_time = scale * machine.time(partial(looped, *part), warm_up=False)
+        loop_time = scale * min(machine.time(partial(looped, *part), False) for _ in range(4))
         on_cpu = machine.time(estimator_pass(data.model, X, data.y, "cpu"))
         n_flops = data.y.size * (4 * K * (K + C) * (1 + D) + 4 * K * K)
         for name, call in (
