@@ -20,17 +20,11 @@ class Softmax(NamedTuple):
         return self.logits - self.log_normaliser
 
 
-@singledispatch
-def column_products(design: Array, coef: Array) -> Array:
-    """Apply coefficients (A, 1 + D) to a design (1 + D, U), giving (A, U)."""
-    return coef @ design
-
-
 def linear(coef: Array, design: Array) -> Array:
     """Apply coefficients (G, C, 1 + D) to a design (1 + D, U), giving (G, C, U)."""
     if design.shape[0] == 1:
         return coef
-    logits = column_products(design, coef.reshape(-1, coef.shape[2]))
+    logits = coef.reshape(-1, coef.shape[2]) @ design
     return logits.reshape(*coef.shape[:2], design.shape[1])
 
 
