@@ -165,7 +165,11 @@ SMALL_BUFFERS = {f"distributed.p2p.{name}.buffer": "25MB" for name in ("comm", "
 
 
 def fit_files(model, make_frame, columns, target=None):
-    with parquet_files(make_frame) as folder, dask.config.set(SMALL_BUFFERS), cluster(memory_limit=WORKER_BYTES) as client:
+    with (
+        parquet_files(make_frame) as folder,
+        dask.config.set(SMALL_BUFFERS),
+        cluster(memory_limit=WORKER_BYTES) as client,
+    ):
         sizes = [path.stat().st_size for path in Path(folder).iterdir()]
         pids = set(client.run(os.getpid).values())
         frame, began = dd.read_parquet(folder), time.perf_counter()

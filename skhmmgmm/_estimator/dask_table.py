@@ -74,8 +74,8 @@ class DaskTable:
     def rejoin(self, ids: list[int], keep: bool = False) -> None:
         """Move the numbered rows that agree in these columns into the same part."""
         if len(self._firsts) > 1:
-            pieces = self.parts.map(partial(by_sequence, ids, len(self._firsts)))
-            self.parts, self._is_rejoined = pieces.exchanged(joined), True
+            split = partial(by_sequence, ids, len(self._firsts))
+            self.parts, self._is_rejoined = self.parts.exchanged(split, joined), True
             self.parts = self.parts.kept() if keep else self.parts
 
     def each(self, function: Callable[[Part], Any]) -> list[Any]:
@@ -107,10 +107,9 @@ class DaskTable:
         """
         count, steps = len(self._firsts), self.header.leading[1:]
         seeds = [None] * count if random is None else random.integers(2**63, size=count)
-        firsts = self._firsts if self._is_rejoined else None
-        results = self.parts.map(partial(_results, function, firsts), seeds)
+        results = self.parts.map(partial(_results, function, self._is_rejoined), seeds)
         if self._is_rejoined:
-            results = results.exchanged(_in_order)
+            results = results.exchanged(partial(_homeward, self._firsts), _in_order)
         likes = (np.empty((0, *steps, *own.shape[1:]), own.dtype) for own in examples)
         return [results.array(place, like, self._lengths) for place, like in enumerate(likes)]
 
@@ -226,15 +225,17 @@ def _unless_weightless(part: Part) -> Part | None:
     return None if weights.dtype.kind in "biuf" and not weights.any() else part
 
 
-def _results(function: Any, firsts: Array | None, part: Part, seed: int | None) -> Any:
-    """Compute a part's arrays and, if its rows have moved, address them to their homes."""
+def _results(function: Any, is_numbered: bool, part: Part, seed: int | None) -> Any:
     arrays = function(part, None if seed is None else np.random.default_rng(seed))
-    if firsts is None:
-        return arrays
-    rows = part["rows"]  # ascending, since pieces are joined in their senders' order
+    return [part["rows"], *arrays] if is_numbered else arrays
+
+
+def _homeward(firsts: Array, arrays: list[Array]) -> dict[int, list[Array]]:
+    """Cut results by the partition that their rows came from."""
+    rows = arrays[0]  # ascending, since pieces are joined in their senders' order
     borders = np.append(rows.searchsorted(firsts), len(rows))
     return {
-        int(home): [own[borders[home] : borders[home + 1]] for own in (rows, *arrays)]
+        int(home): [own[borders[home] : borders[home + 1]] for own in arrays]
         for home in np.flatnonzero(np.diff(borders))
     }
 

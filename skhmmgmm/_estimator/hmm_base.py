@@ -112,6 +112,11 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
                 "it cannot be continued. Restore them, or use warm_start=False."
             )
         model = self._model(data, alpha, mask, known_states is not None)
+        if len(mask) > data.n_rows:
+            raise ValueError(
+                f"Expected n_samples >= n_components, but got n_components = {len(mask)}, "
+                f"n_samples = {data.n_rows}. Use fewer components or more rows."
+            )
         is_free = start is None and known_states is None and bool(mask.all())
 
         def search() -> Ascent[HMMPoint]:

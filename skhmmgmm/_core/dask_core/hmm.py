@@ -20,6 +20,8 @@ from skhmmgmm._core.numpy_core.hmm import NumpyHMMData
 from skhmmgmm._core.sampling import allot, choose_stretches, count_stretches, stretch_borders
 from skhmmgmm._core.types import Array
 
+_SCRATCH_BYTES = 40_000_000
+
 
 class DaskHMMData:
     """`HMMData` over partitions. Excerpts of it are held on the caller's CPU.
@@ -75,6 +77,10 @@ class DaskHMMData:
 
 
 def _held(hold: Any, function: Any, sequences: Sequences) -> Any:
+    # Dask has its workers' malloc return freed memory at once, so each block would fault
+    # its temporaries in anew, at three times the cost of the pass. Memory freed below a
+    # live allocation cannot be returned, and is reused.
+    _pin = [np.empty(100_000, np.uint8) for _ in range(_SCRATCH_BYTES // 100_000)][-1]
     return function(hold(sequences))
 
 

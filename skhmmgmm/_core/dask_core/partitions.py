@@ -79,19 +79,27 @@ class Partitions(NamedTuple):
         loads: Any = ((partial(joblib.load, path, mmap_mode="r"), []) for path in paths)
         return Partitions({}, [], folder).regrouped(loads)
 
-    def exchanged(self, join: Callable[[list[Any]], Any]) -> "Partitions":
-        """Deliver pieces by Dask's shuffle. Each value maps partition numbers to pieces.
+    def exchanged(
+        self, split: Callable[[Any], dict[int, Any]], join: Callable[[list[Any]], Any]
+    ) -> "Partitions":
+        """Move pieces of the values between partitions, by Dask's shuffle.
 
-        `join` gets the pieces that reach a partition, in their senders' order.
+        `split` cuts a value into pieces, each under the number of its destination, and
+        `join` gets those that reach a partition, in their senders' order.
         """
         import dask.dataframe as dd
 
         count = len(self.keys)
         posted = self.regrouped(
-            (partial(_parcels, number, count), [key]) for number, key in enumerate(self.keys)
+            (partial(_parcels, split, number, count), [key])
+            for number, key in enumerate(self.keys)
         )
         frame = dd.from_graph(
-            posted.graph, _parcels(0, 0, None), (None,) * (count + 1), posted.keys, "skhmmgmm"
+            posted.graph,
+            _parcels(split, 0, 0, None),
+            (None,) * (count + 1),
+            posted.keys,
+            "skhmmgmm",
         )
         # Dask would choose a cluster's method whenever a client exists, used or not.
         method, divisions = None if _client() else "disk", [*range(count), count - 1]
@@ -171,11 +179,12 @@ def _save(path: Path, value: Any) -> None:
     joblib.dump(value, path)
 
 
-def _parcels(sender: int, count: int, pieces: dict[int, Any] | None) -> Any:
+def _parcels(split: Any, sender: int, count: int, value: Any) -> Any:
     """Wrap a piece or None for everyone, as bytes: the shuffle meets no user's type."""
     import pandas as pd
 
-    contents = [pickle.dumps((pieces or {}).get(to), 5) for to in range(count)]
+    pieces = {} if value is None else split(value)
+    contents = [pickle.dumps(pieces.pop(to, None), 5) for to in range(count)]
     columns = {"to": np.arange(count), "from": np.full(count, sender)}
     return pd.DataFrame(columns | {"contents": pd.Series(contents, dtype=object)})
 
