@@ -11,9 +11,10 @@ from skhmmgmm._core.numpy_core.hmm_blocks import design_of, gather
 from skhmmgmm._core.types import Array
 from skhmmgmm._fitting.ascent import Ascent
 from skhmmgmm._fitting.driver import Limits, advance, improve, race, settle
+from skhmmgmm._model.bulk import require_resolved
 from skhmmgmm._model.families.base import Excerpt, Starter
 from skhmmgmm._model.hmm import Coefficients, HMMModel, HMMPoint
-from skhmmgmm._model.regression import require_resolved, softened
+from skhmmgmm._model.regression import softened
 
 _N_STARTS = 16
 _FIRST_ROUND = 4
@@ -45,7 +46,8 @@ class HMMSearch:
         # Under a prior, differences too small to resolve have no effect anyway.
         for (features, _, inverse), *_, prior in self.model.bases:
             if len(features) and not prior.any():
-                values = gather(self._excerpt, slice(None), features[inverse > 0])
+                rows = slice(None, None, 1 + self._local.n_rows // 1000)
+                values = gather(self._excerpt, rows, features[inverse > 0])
                 require_resolved(values, 1 / inverse[inverse > 0], "A feature of X")
 
     def _excerpt_size(self) -> int:

@@ -8,11 +8,14 @@ from scipy.spatial.distance import cdist
 from skhmmgmm._core.jit import kernel, subroutine
 from skhmmgmm._core.mixture import Gaussians, MixtureData, WeightedRows
 from skhmmgmm._core.types import Array
+from skhmmgmm._model.bulk import middle_third
 from skhmmgmm._model.covariance import COVARIANCE_TYPES, CovarianceType, Floor
 from skhmmgmm._model.mixture import MixtureModel
 
 # The floor, as a share of the variance within the tightest sound cluster.
 _FLOOR_SHARE = 1e-8
+# In widths of a column's bulk: an outlier counts for no more in the column's scale.
+_FARTHEST = 1e4
 # Multiply-adds between chances to take Ctrl-C.
 _SEEDING_WORK = 10**8
 
@@ -34,7 +37,7 @@ class Sample:
     filled : ndarray of shape (n, d)
         The values, with the column's mean in each gap.
     scales : ndarray of shape (d,)
-        Standard deviations; for a constant column, the others' typical one.
+        Standard deviations, with outliers clipped; if constant, the others' mean.
     """
 
     def __init__(self, rows: WeightedRows) -> None:
@@ -42,8 +45,8 @@ class Sample:
         gaps = np.isnan(values)
         self.has_gaps = bool(gaps.any())
         shares = weights / weights.sum()
-        origin = np.nan_to_num(np.fmin.reduce(values)) if self.has_gaps else values[0]
-        deviations = values - origin
+        origin, width = middle_third(values.T)
+        deviations = np.clip(values - origin, -_FARTHEST * width, _FARTHEST * width)
         deviations[gaps] = 0
         seen = np.maximum(1 - shares @ gaps, 1e-12) if self.has_gaps else 1
         shift = shares @ deviations / seen

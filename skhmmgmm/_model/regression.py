@@ -129,20 +129,6 @@ class Scaling:
         return Basis(inputs, rotation, variances, prior)
 
 
-def require_resolved(values: Array, deviations: Array, name: str) -> None:
-    """Refuse columns (D, n) whose usual differences vanish beside their deviations (D,)."""
-    for column, deviation in zip(
-        values[:, :: 1 + values.shape[1] // 500], deviations, strict=True
-    ):
-        distinct = np.unique(column[column == column])
-        third = len(distinct) // 3
-        if third and distinct[-1 - third] - distinct[third - 1] < 1e-9 * deviation:
-            raise ValueError(
-                f"{name} has values so extreme that rounding hides the differences among its "
-                f"usual ones, near {distinct[third]:g}. Remove those outliers, or transform it."
-            )
-
-
 def log_linear_slope(
     basis: Basis, observed: Array, expected: Array, doubt: Array = 1.0
 ) -> tuple[Array, Preconditioner]:
