@@ -115,6 +115,6 @@ def beside_statsmodels(n_starts=16):
 
 
 def hmm_fits():
-    yield beside_dynamax()
     yield beside_torch_loop()
+    yield beside_dynamax()
     yield beside_statsmodels()

@@ -1,13 +1,18 @@
 """An HMM with no inputs beside hmmlearn: one pass, and whole calls."""
 
+from functools import partial
+from itertools import product
+
 import numpy as np
 import pandas as pd
 from hmmlearn import hmm
 from numpy.testing import assert_allclose
+from sklearn.pipeline import make_pipeline
 
-from benchmarks.timing import ratio, row, size, times
+from benchmarks.timing import best_time, duration, ratio, row, size, times
 from skhmmgmm import ConditionalHMMClassifier, ConditionalHMMRegressor
 from skhmmgmm._core.numpy_core.hmm import NumpyHMMData
+from skhmmgmm.datasets import make_conditional_hmm
 
 
 def twins(family, n_states, n_sequences, n_steps, as_frame=False):
@@ -94,3 +99,49 @@ def hmm_random_shapes(seed=2027):
         n_steps = int(np.exp(random.uniform(np.log(10), np.log(n_rows))))
         goal = 5 if family == "categorical" else 3
         yield compared(family, int(n_states), int(n_rows / n_steps), n_steps, goal)
+
+
+def hmm_interfaces():
+    """Time every method of both HMMs. No peer takes inputs on transitions and emissions."""
+    columns = {}
+    for n_sequences, interface in product(
+        (2, 1000), ("array", "float32", "DataFrame", "Pipeline")
+    ):
+        data = make_conditional_hmm(n_sequences, 100, n_components=3, random_state=0)
+        X, y, layout = data.X.astype("f4" if interface == "float32" else "f8"), data.y, {}
+        if interface in ("DataFrame", "Pipeline"):
+            ids, steps = np.indices(y.shape).reshape(2, -1)
+            X = pd.DataFrame(X.reshape(-1, 2), columns=["a", "b"]).assign(id=ids, step=steps)
+            y, layout = y.ravel(), {"sequence_col": "id", "time_col": "step"}
+        outcomes = y + np.random.default_rng(0).normal(scale=0.3, size=y.shape)
+        columns[f"{size(y.size)} rows, {interface}"] = {
+            f"{name} `{method}`": seconds
+            for name, kind, target in (
+                ("classifier", ConditionalHMMClassifier, y),
+                ("regressor", ConditionalHMMRegressor, outcomes),
+            )
+            for method, seconds in method_times(
+                kind(3, n_init=1, tol=1e-4, random_state=0, **layout), X, target, interface
+            )
+        }
+    for method in next(iter(columns.values())):
+        yield {"Method": method} | {name: own.get(method, "") for name, own in columns.items()}
+
+
+def method_times(model, X, y, interface):
+    if interface == "Pipeline":
+        model = make_pipeline(model)
+    calls = {name: {"y": y} for name in ("fit", "predict", "predict_proba", "score")}
+    calls |= {
+        name: {"y": y} for name in ("log_likelihood", "bic", "decode", "predict_interval")
+    }
+    calls |= {"state_proba": {"y": y, "kind": "smoothed"}, "coef_table": {"y": y}}
+    calls |= {
+        name: {} for name in ("transition_proba", "emission_proba", "emission_mean", "sample")
+    }
+    for method, options in calls.items():
+        if hasattr(model, method):
+            call = partial(getattr(model, method), X, **options)
+            if y.size < 1000:  # compiles
+                call()
+            yield method, duration(best_time(call, 0.1)[0])

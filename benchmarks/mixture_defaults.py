@@ -1,6 +1,7 @@
 """Mixtures as users call them: default fits, the search, gaps, streams and imputation."""
 
 from itertools import product
+from unittest.mock import patch
 
 import numpy as np
 from sklearn.datasets import load_breast_cancer, load_iris
@@ -12,6 +13,7 @@ from benchmarks.data import read
 from benchmarks.mixture_steps import TYPES, label, twins
 from benchmarks.timing import best_time, duration, ratio, row, times
 from skhmmgmm import GaussianMixtureEM, GaussianMixtureIC, GaussianMixtureImputer
+from skhmmgmm._core.numpy_core.mixture import NumpyMixtureData as Data
 from skhmmgmm.datasets import make_gaussian_mixture
 
 
@@ -80,10 +82,6 @@ def mixture_acceleration():
 
 
 def count_passes(model, X):
-    from unittest.mock import patch
-
-    from skhmmgmm._core.numpy_core.mixture import NumpyMixtureData as Data
-
     with patch.object(Data, "statistics", autospec=True, side_effect=Data.statistics) as spy:
         model.fit(X)
     return spy.call_count
