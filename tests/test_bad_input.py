@@ -184,6 +184,12 @@ def test_a_bad_parameter_is_named(fitted, name, parameter, value):
     assert_refused(fitted[name], {parameter: value}, parameter, X, LABELS)
 
 
+def test_an_hmm_needs_rows_for_its_states(fitted):
+    assert_refused(
+        fitted["classifier"], {"n_components": 5}, "fewer components", X[:4], LABELS[:4]
+    )
+
+
 @pytest.mark.parametrize("name", ["mixture", "search"])
 def test_a_mixture_needs_dense_rows_for_its_components(fitted, name):
     assert_refused(

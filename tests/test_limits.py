@@ -52,6 +52,7 @@ def assert_refused_early(model, message, *data):
         (ConditionalHMMClassifier(classes=range(100_001)), (STACK, LABELS), "100,000"),
         (ConditionalHMMClassifier(classes=range(10**12)), (STACK, LABELS), "100,000"),
         (ConditionalHMMClassifier(30), (sparse.eye_array(2, 10**5), [0, 1]), "over the limit"),
+        (ConditionalHMMClassifier(), (sparse.csr_array((2, 10**10)), [0, 1]), "into fewer"),
         (ConditionalHMMRegressor(), (WIDE[:, :2], WIDE), "1,000 outputs"),
         (GaussianMixtureEM(100_001), (WIDE.T,), "n_components .* 1 to 100,000"),
         (GaussianMixtureEM(), (WIDE,), "over the limit.*'diag'"),

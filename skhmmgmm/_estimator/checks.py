@@ -18,11 +18,14 @@ from skhmmgmm._estimator.columns import as_array, as_numbers
 
 MOST_STATES = 512
 MOST_CLASSES = 100_000
+MOST_COLUMNS = 2**21
 MOST_OUTPUTS = 1000
 MOST_COMPONENTS = 100_000
 MOST_PARAMETERS = 50_000_000
-# A fit holds about this many copies of its parameters: statistics, steps and rivals.
+# A fit holds about this many copies of its parameters: statistics, steps and a rival.
 _COPIES = 40
+# Smaller models race more starts at once, which add at most this many bytes.
+_RACE_BYTES = 300_000_000
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -135,6 +138,7 @@ def check_size(n_parameters: int, remedy: str) -> None:
             f"{MOST_PARAMETERS:,}. {remedy}"
         )
     needed = 8 * _COPIES * n_parameters
+    needed += min(8 * needed, _RACE_BYTES)
     if needed > 2**26:
         try:  # reserving addresses asks the system, and touches no memory
             mmap.mmap(-1, needed, access=mmap.ACCESS_COPY).close()

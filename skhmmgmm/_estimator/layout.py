@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from skhmmgmm._core.types import Array
-from skhmmgmm._estimator.checks import check_choice
+from skhmmgmm._estimator.checks import MOST_COLUMNS, check_choice
 from skhmmgmm._estimator.columns import as_times
 from skhmmgmm._estimator.ordering import Order, arrange, sequence_keys
 from skhmmgmm._estimator.table import Table
@@ -39,6 +39,11 @@ class Layout(TypedDict):
 
 def learn_layout(estimator: Any, table: Table, form: str | None = None) -> Layout:
     """Resolve the column parameters against X; `form` overrides "stack" and "bare"."""
+    if table.n_columns > MOST_COLUMNS:
+        raise ValueError(
+            f"X has {table.n_columns:,} columns, over the limit of {MOST_COLUMNS:,}. Select "
+            "or hash them into fewer."
+        )
     ids, time, previous = (
         table.positions(name, getattr(estimator, name))
         for name in ("sequence_col", "time_col", "previous_label_col")
