@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 import torch
-from benchmarks.timing import duration, size
 
 from benchmarks.gpu_timing import beside
+from benchmarks.timing import duration, size
 from skhmmgmm._estimator.devices import hold_sequences
 from skhmmgmm.datasets import make_conditional_hmm
 from skhmmgmm.nn import ConditionalHMM

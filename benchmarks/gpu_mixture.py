@@ -4,7 +4,6 @@ import logging
 from functools import partial
 
 import torch
-from benchmarks.timing import duration, size
 from pomegranate.distributions import Normal
 from pomegranate.gmm import GeneralMixtureModel
 from sklearn import config_context
@@ -12,6 +11,7 @@ from sklearn.mixture import GaussianMixture
 from torchgmm.bayes import GaussianMixture as TorchGMM
 
 from benchmarks.gpu_timing import beside
+from benchmarks.timing import duration, size
 from skhmmgmm import GaussianMixtureEM
 
 SHAPES = [

@@ -1,6 +1,7 @@
 """Timing on a device that works in the background, and what that device can do at best."""
 
 import torch
+
 from benchmarks.timing import best_time, duration, times
 
 

@@ -32,7 +32,9 @@ def assert_cores_agree(X, weights, gaussians, where, held=None):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("gaps", [0, 0.4])
-@pytest.mark.parametrize(("shape", "weighted"), [((301, 3, 4), True), ((450, 7, 1), False)])
+@pytest.mark.parametrize(
+    ("shape", "weighted"), [((301, 3, 4), True), ((450, 9, 1), False), ((90, 8, 3), True)]
+)
 def test_every_result_equals_the_numpy_core(kind, gaps, shape, weighted, where):
     X, weights, gaussians = mixture_case(kind, *shape, gaps=gaps)
     assert_cores_agree(X, weights if weighted else None, gaussians, where)
@@ -95,3 +97,22 @@ def test_ties_are_shared_and_an_outlier_gives_no_nan(kind, where):
     X[3] = 1e200, -1e200
     proba = TorchMixtureData(X, None, False, float, where).rows(gaussians, "proba")
     assert_same(proba.sum(axis=1), np.ones(40))
+
+
+@pytest.mark.parametrize("distance", [100, 1e7])
+def test_wide_diagonal_clusters_far_apart_keep_their_accuracy(distance, where):
+    X, weights, gaussians = mixture_case("diag", 200, 10, 3)
+    X[:70] += distance
+    gaussians.means[0] += distance
+    expected = NumpyMixtureData(X, weights, False, float).statistics(gaussians)
+    X[weights.argmin()] = 1e200  # of weight 0
+    assert_same(
+        TorchMixtureData(X, weights, False, float, where).statistics(gaussians), expected
+    )
+
+
+def test_a_hard_pass_gives_a_constant_column_no_variance_at_all(where):
+    X, _, gaussians = mixture_case("diag", 200, 10, 3)
+    X[:70, 0] = gaussians.means[0, 0] = 50.1
+    found = TorchMixtureData(X, None, False, float, where).statistics(gaussians, hard=True)
+    assert (found.counts[0], found.scatters[0, 0]) == (70, 0)

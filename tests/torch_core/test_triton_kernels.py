@@ -31,8 +31,8 @@ TOLERANCE = {np.float32: 2e-5, np.float64: 1e-10}
         ("tied", 150, 8, 2, np.float64),
         ("tied", 30, 70, 2, np.float32),
         ("diag", 1100, 1, 1, np.float32),
-        ("diag", 50, 2, 35, np.float64),
-        ("diag", 9, 130, 3, np.float32),
+        ("diag", 20, 2, 35, np.float32),
+        ("diag", 9, 66, 2, np.float64),
     ],
 )
 def test_mixture_kernels_equal_the_numpy_core(

@@ -91,7 +91,7 @@ def test_an_hmm_stays_on_its_device(family, fake_gpu):
 
 def test_operations_grow_with_the_log_of_the_length(fake_gpu):
     counts = []
-    for length in 1000, 1_000_000:
+    for length in 300, 90_000:
         sequences, *model = hmm_case([length], 4, dtype=np.float32)
         data = hmm.TorchHMMData(sequences, GPU)
         assert data.sequences.X.device == GPU

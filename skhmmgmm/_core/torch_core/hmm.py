@@ -150,7 +150,8 @@ class TorchHMMData:
         if self._kept[0] != structure.token:
             self._kept = None, None, None  # free the memory before measuring it
             groups, read = self._plan(structure)
-            self._kept = structure.token, groups, partial(Kept(self.device).get, read=read)
+            kept: Kept[Batch] = Kept(self.device)
+            self._kept = structure.token, groups, partial(kept.get, read=read)
         work = _Pass(self, structure, parameters, *self._kept[1:])
         sums = add_up(work.statistics(*done) for done in work.backward())
         likelihood, occupancy, parts = download_all(sums)

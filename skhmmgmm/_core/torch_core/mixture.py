@@ -19,7 +19,12 @@ from skhmmgmm._core.torch_core.memory import (
     upload,
 )
 from skhmmgmm._core.torch_core.mixture_gaps import GapPass
-from skhmmgmm._core.torch_core.mixture_passes import DeviceRows, Posterior, components_on
+from skhmmgmm._core.torch_core.mixture_passes import (
+    DeviceRows,
+    Posterior,
+    components_on,
+    may_expand,
+)
 from skhmmgmm._core.types import Array, add_up, to_numpy
 
 # The most of X that is moved, or sorted by its gaps, at once.
@@ -90,17 +95,19 @@ class TorchMixtureData:
         for first in range(0, self.shape[0], self._slab_rows):
             yield from self._kept.get(first, self._read)
 
-    def _passes(self, gaussians: Gaussians) -> Iterator[tuple[_Group, Any]]:
+    def _passes(self, gaussians: Gaussians, hard: bool = False) -> Iterator[tuple[_Group, Any]]:
         """Yield each group, with the pass that serves it."""
         components = components_on(self.device, gaussians)
-        complete = kernels.mixture_pass(components, torch_dtype(self.dtype))
+        # Starts come from hard passes, and rely on exact ties and variances of exactly 0.
+        expand = not hard and may_expand(gaussians)
+        complete = kernels.mixture_pass(components, torch_dtype(self.dtype), expand)
         for group in self._groups():
             yield group, GapPass(components, group.n_gaps) if group.n_gaps else complete
 
     def statistics(self, gaussians: Gaussians, hard: bool = False) -> MixtureStatistics:
         likelihood, counts, shifts, scatters = add_up(
             sums
-            for group, work in self._passes(gaussians)
+            for group, work in self._passes(gaussians, hard)
             for sums in work.sums(group.rows, hard)
         )
         if len(gaussians.factors) < len(counts):

@@ -71,7 +71,7 @@ class GapPass:
             yield posterior._replace(filled=expected.where(values.isnan(), values))
 
     def sums(self, rows: DeviceRows, hard: bool) -> Iterator[tuple[Tensor, ...]]:
-        """Yield `Sums` that add up to those of the rows."""
+        """Yield parts of the statistics."""
         for tile in rows.tiles(self._size):
             posterior, deviations, spreads, cells = self._complete(tile.values, hard)
             shares = weighted_shares(posterior.shares, tile.weights)

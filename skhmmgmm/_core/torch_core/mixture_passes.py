@@ -18,9 +18,9 @@ LOWEST = {torch.float32: -3e38, torch.float64: -1e308}
 # Numbers in a tile's deviations: enough to fill a GPU, or few enough for a CPU's cache.
 _GPU_NUMBERS = 2**25
 _CPU_NUMBERS = 2**18
-
-# The fields of `MixtureStatistics` in float64, with scatters for every component.
-Sums = tuple[Tensor, Tensor, Tensor, Tensor]
+# Within this squared distance from their centre, expanded squares err by about 1e-11.
+_MOST_REACH = 1e5
+_LEAST_EXPANDED = 8
 
 
 class Components(NamedTuple):
@@ -118,14 +118,50 @@ class PlainPass:
         distances = squared_distances(deviations, factors)
         return normalise(distances, peaks[:, None], hard), deviations
 
+    def _moments(self, shares: Tensor, deviations: Tensor) -> tuple[Tensor, ...]:
+        return moments(shares, deviations, self._components.factors.ndim == 2)
+
     def posteriors(self, rows: DeviceRows) -> Iterator[Posterior]:
         """Yield the posteriors of successive tiles."""
         return (self._posterior(tile.values, False)[0] for tile in rows.tiles(self._size))
 
     def sums(self, rows: DeviceRows, hard: bool) -> Iterator[tuple[Tensor, ...]]:
-        """Yield `Sums` that add up to those of the rows."""
-        is_diagonal = self._components.factors.ndim == 2
+        """Yield parts of `MixtureStatistics` in float64, with a scatter per component."""
         for tile in rows.tiles(self._size):
             posterior, deviations = self._posterior(tile.values, hard)
             shares = weighted_shares(posterior.shares, tile.weights)
-            yield tile.total(posterior.log_density), *moments(shares, deviations, is_diagonal)
+            yield tile.total(posterior.log_density), *self._moments(shares, deviations)
+
+
+def may_expand(gaussians: Gaussians) -> bool:
+    """Tell if `ExpandedPass` is both accurate and quicker."""
+    _, means, factors = gaussians
+    if factors.ndim == 3 or means.shape[1] < _LEAST_EXPANDED:
+        return False
+    reach = np.abs((means - means.mean(axis=0)) * factors).max()
+    return bool(reach < (_MOST_REACH / means.shape[1]) ** 0.5)
+
+
+class ExpandedPass(PlainPass):
+    """The pass for diagonal covariances as two matrix products, with x and its square."""
+
+    def __init__(self, components: Components) -> None:
+        self._components = components
+        _, means, factors = components
+        self._size = tile_rows(means.device, len(means) + 2 * means.shape[1])
+        self._centre = means.mean(0)
+        self._offsets, precisions = means - self._centre, factors.square()
+        self._slopes = torch.cat((-2 * self._offsets * precisions, precisions), 1)
+        self._levels = (self._offsets.square() * precisions).sum(1, keepdim=True)
+
+    def _posterior(self, values: Tensor, hard: bool) -> tuple[Posterior, Tensor]:
+        centred = values - self._centre
+        # A square that overflows must still vanish under a weight of 0.
+        powers = torch.cat((centred, centred.square().nan_to_num_()), 1).T
+        distances = self._levels.addmm(self._slopes, powers)
+        return normalise(distances, self._components.log_peaks[:, None], hard), powers
+
+    def _moments(self, shares: Tensor, powers: Tensor) -> tuple[Tensor, ...]:
+        counts, (firsts, seconds) = shares.sum(1), row_products(shares, powers).chunk(2, 1)
+        shifts = firsts - counts[:, None] * self._offsets
+        return counts, shifts, seconds - self._offsets * (firsts + shifts)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from skhmmgmm._core.torch_core.mixture_passes import Components, PlainPass
+from skhmmgmm._core.torch_core.mixture_passes import Components, ExpandedPass, PlainPass
 from skhmmgmm._core.torch_core.scan import Pairs
 
 # Beyond this, a link's matrix does not fit in a program's registers.
@@ -33,10 +33,10 @@ def scan_level(device: torch.device, n_states: int) -> Any:
     return Chunks
 
 
-def mixture_pass(components: Components, dtype: torch.dtype) -> Any:
+def mixture_pass(components: Components, dtype: torch.dtype, may_expand: bool) -> Any:
     """Return the pass over complete rows of this dtype."""
     if not serve(components.means.device):
-        return PlainPass(components)
+        return (ExpandedPass if may_expand else PlainPass)(components)
     from skhmmgmm._core.torch_core.kernels.mixture import KernelPass
 
     return KernelPass(components, dtype)

@@ -100,7 +100,7 @@ class KernelPass:
         return {"ROWS": 32, "num_warps": columns // 16}
 
     def sums(self, rows: DeviceRows, hard: bool) -> Iterator[tuple[Tensor, ...]]:
-        """Yield the `Sums` of the rows; scatters are right on and above the diagonal."""
+        """Yield the statistics, whose scatters are right on and above the diagonal."""
         n_components, d, values = self._n_components, self._d, rows.values
         n_parts = n_components * cdiv(d, self._columns) ** (self._factors.ndim - 1)
         n_segments = cdiv(min(len(values), self._size), _SEGMENT)
