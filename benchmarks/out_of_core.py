@@ -1,8 +1,8 @@
 """What Dask costs: time and traffic per iteration, and a fit larger than memory.
 
-    python benchmarks/out_of_core.py [iteration] [traffic] [mixture-on-disk] [hmm-on-disk]
+    python benchmarks/out_of_core.py [iteration] [traffic] [disk]
 
-The last two need about 15 GB of temporary disk space. `traffic` reads Linux's counter for
+`disk` needs about 10 GB of temporary disk space. `traffic` reads Linux's counter for
 the loopback interface, so nothing else should use that meanwhile.
 """
 
@@ -151,77 +151,39 @@ def traffic():
 
 
 @contextmanager
-def parquet_files(make_frame):
+def parquet_files(table):
     """Yield a folder whose files are several times the workers' memory."""
     with tempfile.TemporaryDirectory() as folder:
         for number in range(TIMES_MEMORY * N_WORKERS * WORKER_BYTES // FILE_BYTES + 1):
             path = Path(folder, f"{number:04}.parquet")
-            make_frame(number).to_parquet(path, compression=None, use_dictionary=False)
+            table.to_parquet(path, compression=None, use_dictionary=False)
         yield folder
 
 
-# The shuffle's buffers, 1.1 GiB by default, must fit in these very small workers.
-SMALL_BUFFERS = {f"distributed.p2p.{name}.buffer": "25MB" for name in ("comm", "storage")}
-
-
-def fit_files(model, make_frame, columns, target=None):
-    with (
-        parquet_files(make_frame) as folder,
-        dask.config.set(SMALL_BUFFERS),
-        cluster(memory_limit=WORKER_BYTES) as client,
-    ):
+def disk():
+    print("A default fit from Parquet: mixture, K=8, d=16, full")
+    X = make_gaussian_mixture(FILE_BYTES // 128, n_components=8, n_features=16, random_state=0).X
+    table = pd.DataFrame(X).add_prefix("x")
+    with parquet_files(table) as folder, cluster(memory_limit=WORKER_BYTES) as client:
         sizes = [path.stat().st_size for path in Path(folder).iterdir()]
         pids = set(client.run(os.getpid).values())
         frame, began = dd.read_parquet(folder), time.perf_counter()
-        model.set_callbacks(meter := Meter(time.perf_counter))
-        model.fit(frame[columns], None if target is None else frame[target])
+        model = GaussianMixtureEM(8, random_state=0)
+        model.set_callbacks(meter := Meter(time.perf_counter)).fit(frame)
         seconds = time.perf_counter() - began
         n_lost = len(pids - set(client.run(os.getpid).values()))
-        print(
-            f"  {len(frame):,} rows, {sum(sizes) / 1e9:.2f} GB in {len(sizes)} files, "
-            f"{sum(sizes) / N_WORKERS / WORKER_BYTES:.1f}x the workers' memory: "
-            f"{seconds:.0f} s, with {len(meter.changes)} iterations of "
-            f"{np.median(meter.changes):.1f} s; converged: {model.converged_}; "
-            f"workers lost: {n_lost}"
-        )
-
-
-def mixture_on_disk():
-    print("A default fit from Parquet: mixture, K=8, d=16, full")
-    n_rows, names = FILE_BYTES // 128, [f"x{j}" for j in range(16)]
-    X = make_gaussian_mixture(n_rows, n_components=8, n_features=16, random_state=0).X
-    model = GaussianMixtureEM(8, random_state=0)
-    fit_files(model, lambda _: pd.DataFrame(X, columns=names), names)
-    # The files are copies of one, so its fit in memory has the same optimum.
+    # The files are copies of one table, which therefore has the same optimum.
     excess = model.lower_bound_ - GaussianMixtureEM(8, random_state=0).fit(X).lower_bound_
-    print(f"  log-likelihood per row, less that in memory: {excess:.1e}")
-
-
-def hmm_on_disk():
-    print("A fit from Parquet, with every sequence in every file: HMM, K=2, C=2, D=29")
-    n_steps, names = 10, [f"x{j}" for j in range(29)]
-    data = make_conditional_hmm(
-        FILE_BYTES // (256 * n_steps), n_steps, n_features=29, random_state=0
-    )
-    ids, steps = np.divmod(np.arange(data.y.size), n_steps)
-    frame = pd.DataFrame(data.X.reshape(-1, 29), columns=names).assign(id=ids, y=data.y.ravel())
-    model = ConditionalHMMClassifier(
-        sequence_col="id", time_col="time", tol=1e-5, random_state=0
-    )
-    fit_files(
-        model,
-        lambda number: frame.assign(time=steps + number * n_steps),
-        [*names, "id", "time"],
-        "y",
+    print(
+        f"  {len(X) * len(sizes):,} rows, {sum(sizes) / 1e9:.2f} GB in {len(sizes)} files, "
+        f"{sum(sizes) / N_WORKERS / WORKER_BYTES:.1f}x the workers' memory: {seconds:.0f} s, "
+        f"with {len(meter.changes)} iterations of {np.median(meter.changes):.1f} s\n"
+        f"  converged: {model.converged_}; workers lost: {n_lost}; log-likelihood per row, "
+        f"less that in memory: {excess:.1e}"
     )
 
 
-SUITES = {
-    "iteration": iteration,
-    "traffic": traffic,
-    "mixture-on-disk": mixture_on_disk,
-    "hmm-on-disk": hmm_on_disk,
-}
+SUITES = {"iteration": iteration, "traffic": traffic, "disk": disk}
 
 
 def main(names=()):
