@@ -13,6 +13,12 @@ demo: .venv/.has-demo
 test: .venv/.has-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4
 
+# Coverage cannot see into compiled kernels, so small tests run them again as plain Python.
+coverage: .venv/.has-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --cov --cov-report=
+	NUMBA_DISABLE_JIT=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 -m kernels \
+		-W ignore::RuntimeWarning --cov --cov-append --cov-fail-under=95
+
 lint: .venv/.has-lint .venv/.has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

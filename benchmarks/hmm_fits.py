@@ -16,7 +16,8 @@ IBL_REFERENCE = -72_727.7
 def time_to_reach(model, X, y, target):
     """Time a fit from one start that stops as soon as it is at the target."""
     model.set_params(max_iter=1000).fit(X, y)
-    assert model.log_likelihood_ >= target
+    if model.log_likelihood_ < target:  # a local optimum
+        return np.inf
     tol = 1e-2
     while model.set_params(tol=tol).fit(X, y).log_likelihood_ < target:
         tol /= 2
@@ -31,7 +32,7 @@ def beside_dynamax():
 
     model, X, y = studies.ibl(read, "ibl_37mice.csv.gz")
     target = IBL_REFERENCE - 1e-4 * len(y)
-    seeds = range(3)
+    seeds = range(5)
     ours = [
         time_to_reach(model.set_params(n_init=1, random_state=s), X, y, target) for s in seeds
     ]
@@ -54,11 +55,11 @@ def beside_dynamax():
         state = peer.initialize_m_step_state(parameters, properties)
         jax.block_until_ready(step(*step(parameters, state)[:2]))  # compiles
         began, total = time.perf_counter(), -np.inf
-        while total < target and time.perf_counter() - began < 60:
+        while total < target and time.perf_counter() - began < 30:
             parameters, state, total = step(parameters, state)
-        return time.perf_counter() - began
+        return time.perf_counter() - began if total >= target else np.inf
 
-    work = "ibl_37mice, K=3, one start, to 1e-4 a row (median of three)"
+    work = "ibl_37mice, K=3, one start, to 1e-4 a row (median of five)"
     return row(work, "dynamax", np.median(ours), np.median([theirs(s) for s in seeds]), 40)
 
 

@@ -191,7 +191,6 @@ def test_states_that_are_never_entered_or_left(alpha, device):
     assert model.state_proba(data.X, data.y, kind="smoothed")[..., 2].max() < 0.01
 
 
-@pytest.mark.slow
 def test_single_rows_beside_a_very_long_sequence(device):
     data = make_conditional_hmm(1, 60_000, n_features=1, random_state=0)
     steps = np.arange(60_000)

@@ -28,6 +28,7 @@ def plain_hmm(start, moves, emissions, device):
 
 @pytest.mark.parametrize("n_states", [1, 2, 3, 5])
 @pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.kernels
 def test_every_result_equals_enumeration(n_states, masked, device):
     random = np.random.default_rng(n_states)
     parameters = random_parameters(random, n_states, 3, 2)
@@ -88,6 +89,7 @@ def test_every_result_equals_enumeration(n_states, masked, device):
         assert not model.transition_proba(X)[:, ~mask].any()
 
 
+@pytest.mark.kernels
 def test_fixture_a_row_t_drives_the_move_into_t(device):
     moves = [[[0.5, 0.5]] * 2, [[0.9, 0.1], [0.2, 0.8]], [[0.3, 0.7], [0.5, 0.5]]]
     first = np.array([[0.8, 0.3], [0.1, 0.6], [0.5, 0.9]])
@@ -173,6 +175,7 @@ def test_no_prediction_sees_its_own_or_a_later_label(device):
         assert not np.allclose(after[:, t + 1], before[:, t + 1])
 
 
+@pytest.mark.kernels
 def test_an_impossible_label_costs_minus_infinity_and_counts_as_missing(device):
     moves = [[0.8, 0.2], [0, 1]]
     model = plain_hmm([1, 0], moves, [[0.5, 0.5, 0], [0, 0.3, 0.7]], device)

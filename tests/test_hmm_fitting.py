@@ -32,6 +32,7 @@ def plain(moves, emissions, shape):
     ],
     ids=str,
 )
+@pytest.mark.kernels
 def test_the_gradient_equals_finite_differences(options, device):
     random = np.random.default_rng(0)
     X, y = random.normal(size=(4, 9, 2)), random.integers(3, size=(4, 9, 2)).astype(float)
@@ -131,7 +132,6 @@ def test_a_mask_fixes_what_the_states_mean():
     assert (model.decode(X, y) == truth.decode(X, y)).mean() > 0.95
 
 
-@pytest.mark.slow
 def test_one_sequence_of_ten_million_rows_fits_in_little_memory():
     moves, emissions = [[0.95, 0.05], [0.1, 0.9]], [[0.9, 0.1], [0.2, 0.8]]
     _, X, y = plain(moves, emissions, (1, 10_000_000))

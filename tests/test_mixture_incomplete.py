@@ -44,6 +44,7 @@ def conditionals(model, X):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(("d", "count"), [(1, 2), (4, 3), (3, 9)])
+@pytest.mark.kernels
 def test_gaps_are_integrated_out_exactly(d, count, kind, device):
     complete = make_gaussian_mixture(400, n_components=count, n_features=d, random_state=0).X
     X, weights = holed(complete[:70]), np.random.default_rng(1).random(70)

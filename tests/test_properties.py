@@ -62,6 +62,7 @@ def hmm_results(model, X, y):
 
 
 @given(hmms(longest=5))
+@pytest.mark.kernels
 def test_hmms_equal_enumeration(case):
     model, parameters, X, y = case
     results = hmm_results(model, X, y)
@@ -75,6 +76,7 @@ def test_hmms_equal_enumeration(case):
 
 
 @given(hmms(longest=400), st.integers(1, 3000))
+@pytest.mark.kernels
 def test_hmms_are_the_same_in_any_blocks_and_on_any_core(case, block_numbers):
     model, _, X, y = case
 
@@ -109,6 +111,7 @@ def test_hmms_are_normalised_causal_and_blind_to_row_order(case, seed):
 
 
 @given(hmms(longest=40), seeds, st.integers(-9, 9))
+@pytest.mark.kernels
 def test_hmm_fits_are_blind_to_names_units_and_row_order(case, seed, exponent):
     truth, _, X, _ = case
     X = np.r_[X, X[-1:] + np.eye(X.shape[1])[1]]  # some sequence has two rows
@@ -157,6 +160,7 @@ def test_mixture_densities_equal_scipys(case):
 
 
 @given(mixtures(), st.integers(1, 10_000))
+@pytest.mark.kernels
 def test_mixtures_are_the_same_in_any_blocks_and_on_any_core(case, block_bytes):
     model, X, weights = case
 
@@ -176,6 +180,7 @@ def test_mixtures_are_the_same_in_any_blocks_and_on_any_core(case, block_bytes):
 
 
 @given(mixtures(), seeds, st.integers(-40, 40))
+@pytest.mark.kernels
 def test_mixture_starts_are_blind_to_units_and_row_order(case, seed, exponent):
     model, X, weights = case
     model.set_params(means_init=None, reg_covar="auto", n_init=1)

@@ -3,6 +3,7 @@
 from typing import Protocol, Self
 
 import numpy as np
+from scipy.special import exprel
 
 from skhmmgmm._core.types import Array
 
@@ -48,6 +49,4 @@ def logarithmic_mean(observed: Array, expected: Array) -> Array:
 
     For the logits of a table of probabilities, that step is EM's.
     """
-    excess = observed - expected
-    excess += 1e-14 * expected * (excess == 0)
-    return excess / np.log1p(np.maximum(excess / expected, -1 + 1e-15))
+    return expected * exprel(np.log(observed / expected + 1e-15))

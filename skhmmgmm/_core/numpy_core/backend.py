@@ -5,6 +5,7 @@ from scipy.special import gammaln
 
 from skhmmgmm._core.hmm import Backend
 from skhmmgmm._core.jit import kernel, subroutine
+from skhmmgmm._core.numpy_core import products  # noqa: F401  (registers its functions)
 from skhmmgmm._core.numpy_core.lanes import (
     fill,
     larger,

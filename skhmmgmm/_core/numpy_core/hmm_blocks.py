@@ -16,6 +16,8 @@ from skhmmgmm._core.types import Array
 # Most chains forget where they began within this many rows.
 _MARGIN = 384
 _MOST_DISTINCT = 2048
+# If this many rows in a row all differ, the inputs are taken to be continuous.
+_LONGEST_CYCLE = 400
 _ONLY_INTERCEPT = np.ones((1, 1))
 
 
@@ -113,7 +115,7 @@ def _find_distinct(bits: Array, index: Array, firsts: Array) -> int:
         slot = (code * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(51)
         while True:
             if not slots[slot]:
-                if count == firsts.size:
+                if count == firsts.size or count == t == _LONGEST_CYCLE:
                     return 0
                 firsts[count] = t
                 count += 1

@@ -35,11 +35,14 @@ def load_tile(
         origins[count] = row
         count += complete
         row += 1
-    # A few columns at a time, so that the cache lines being written stay few.
-    for first in range(0, X.shape[1], 8):
-        for j in range(first, min(first + 8, X.shape[1])):
-            for t in range(count):
-                tile[np.uint64(j), np.uint64(t)] = X[origins[t], np.uint64(j)]
+    # Four rows at a time: X is then read in order, which the prefetcher can follow.
+    for first in range(0, count, 4):
+        a, b = origins[first], origins[min(first + 1, count - 1)]
+        c, d = origins[min(first + 2, count - 1)], origins[min(first + 3, count - 1)]
+        t = np.uint64(first)
+        for j in range(np.uint64(X.shape[1])):
+            tile[j, t], tile[j, t + np.uint64(1)] = X[a, j], X[b, j]
+            tile[j, t + np.uint64(2)], tile[j, t + np.uint64(3)] = X[c, j], X[d, j]
     return count, row
 
 

@@ -8,7 +8,7 @@ from scipy.special import ndtr, ndtri
 from skhmmgmm._core.hmm import Backend
 from skhmmgmm._core.mixture import LOG_ROOT_TWO_PI, WeightedRows
 from skhmmgmm._core.numpy_core.mixture import NumpyMixtureData
-from skhmmgmm._core.tables import input_sums, linear
+from skhmmgmm._core.tables import input_sums, linear, row_products
 from skhmmgmm._core.types import Array
 from skhmmgmm._model.bulk import require_resolved
 from skhmmgmm._model.covariance import CovarianceType, Floor, correlated_noise
@@ -146,7 +146,7 @@ class Gaussian(Family):
         (residuals, spreads), (_, known, patterns) = kept, outcomes
         shares = (posterior if known is None else posterior * known)[:, None]
         weighted = residuals * shares
-        scatters = weighted @ residuals.mT
+        scatters = row_products(weighted, residuals)
         for (gaps, rows), spread in zip(patterns, spreads, strict=True):
             scatters[:, gaps[:, None], gaps] += spread * shares[:, :, rows].sum(2)[:, None]
         inputs = shares if design.shape[0] == 1 else shares * design
