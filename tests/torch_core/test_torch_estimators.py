@@ -10,7 +10,14 @@ import torch
 from numpy.testing import assert_allclose
 from torch_cases import assert_same
 
-from skhmmgmm import ConditionalHMMClassifier, GaussianMixtureEM
+from skhmmgmm import (
+    ConditionalHMMClassifier,
+    ConditionalHMMRegressor,
+    GaussianMixtureEM,
+    GaussianMixtureIC,
+    GaussianMixtureImputer,
+)
+from skhmmgmm._estimator.table import Table
 from skhmmgmm.datasets import make_conditional_hmm, make_gaussian_mixture
 
 
@@ -56,3 +63,58 @@ def test_an_hmm_fitted_on_tensors_opens_without_torch(where, tmp_path):
 def test_a_device_that_is_absent_is_an_error():
     with pytest.raises(ValueError, match=r"'cuda:99' is not available.*device='cpu'"):
         GaussianMixtureEM(device="cuda:99").fit(np.eye(3))
+
+
+@pytest.fixture
+def resident(where, monkeypatch):
+    """Make tensors that, like a GPU's, reach the core as they are and refuse NumPy."""
+    convert = Table._convert
+    monkeypatch.setattr(
+        Table, "_convert", lambda self, X: X if torch.is_tensor(X) else convert(self, X)
+    )
+    monkeypatch.setattr(torch.Tensor, "__array__", lambda *_, **__: pytest.fail("via NumPy"))
+    return lambda array: torch.tensor(array, device=where)
+
+
+def test_every_mixture_method_takes_resident_tensors(where, resident):
+    X = make_gaussian_mixture(200, n_components=2, random_state=0).X
+    X[::7, 0], weights = np.nan, np.arange(200) % 3
+
+    def results(X, weights, device):
+        options = {"random_state": 0, "device": device}
+        model = GaussianMixtureEM(2, n_init=1, **options)
+        imputers = (
+            GaussianMixtureImputer(model, sample_posterior=b, random_state=0)
+            for b in (False, True)
+        )
+        return (
+            model.fit_predict(X, sample_weight=weights),
+            (model.score_samples(X), model.bic(X, weights), model.partial_fit(X).means_),
+            *(imputer.fit_transform(X) for imputer in imputers),
+            GaussianMixtureIC([1, 2], covariance_type="diag", **options).fit(X).predict(X),
+        )
+
+    found = results(resident(X), resident(weights), name_of(where))
+    assert_same(found, results(X, weights, "cpu"), 1e-4)
+
+
+@pytest.mark.parametrize("estimator", [ConditionalHMMClassifier, ConditionalHMMRegressor])
+def test_every_hmm_method_takes_a_resident_table(estimator, where, resident):
+    data = make_conditional_hmm(8, 16, n_features=1, random_state=0)
+    order = np.random.default_rng(0).permutation(128)
+    X, y = np.c_[order // 16, order % 16, data.X.ravel()[order]], data.y.ravel()[order]
+    known, is_regressor = data.states.ravel()[order], estimator is ConditionalHMMRegressor
+    y = y + np.cos(order) if is_regressor else y
+
+    def results(X, y, known, device):
+        options = {"sequence_col": 0, "time_col": 1, "n_init": 1, "random_state": 0}
+        model = estimator(device=device, **options).fit(X, y, known_states=known)
+        return (
+            (model.predict(X, y), model.decode(X, y), model.transition_proba(X)),
+            (model.score(X, y), model.bic(X, y), model.sample(X)),
+            model.predict_interval(X, y) if is_regressor else model.predict_log_proba(X, y),
+            model.coef_table(X, y, known_states=known)["std_error"],
+        )
+
+    found = results(*map(resident, (X, y, known)), name_of(where))
+    assert_same(found, results(X, y, known, "cpu"), 1e-4)
