@@ -69,7 +69,7 @@ class CoefficientDisplay(Display):
     ) -> Self:
         """Draw the contrasts of `coef_table`, in the units that the model sees.
 
-        The intervals cost two passes over the data for each parameter. For a large model,
+        The intervals cost passes over the data for each parameter. For a large model,
         leave out X and y, or keep `table` and draw other parts with the constructor.
 
         Parameters
