@@ -162,7 +162,9 @@ def parquet_files(table):
 
 def disk():
     print("A default fit from Parquet: mixture, K=8, d=16, full")
-    X = make_gaussian_mixture(FILE_BYTES // 128, n_components=8, n_features=16, random_state=0).X
+    X = make_gaussian_mixture(
+        FILE_BYTES // 128, n_components=8, n_features=16, random_state=0
+    ).X
     table = pd.DataFrame(X).add_prefix("x")
     with parquet_files(table) as folder, cluster(memory_limit=WORKER_BYTES) as client:
         sizes = [path.stat().st_size for path in Path(folder).iterdir()]
