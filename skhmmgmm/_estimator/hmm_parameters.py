@@ -112,7 +112,7 @@ class HMMParameters(HMMMethods):
             array = given[name]
             if isinstance(array, list) and array and np.ndim(to_numpy(array[0])) == rank:
                 array = array[0]  # one for each output
-            if np.iterable(array):
+            if hasattr(array, "__len__") and getattr(array, "ndim", 1):
                 parameters.setdefault("n_components", len(array))
         return cls(**parameters)._adopt(X, given)
 
