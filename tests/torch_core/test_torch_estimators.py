@@ -79,18 +79,16 @@ def resident(where, monkeypatch):
 def test_every_mixture_method_takes_resident_tensors(where, resident):
     X = make_gaussian_mixture(200, n_components=2, random_state=0).X
     X[::7, 0], weights = np.nan, np.arange(200) % 3
+    drawing = GaussianMixtureImputer(sample_posterior=True, random_state=0).fit(X)
 
     def results(X, weights, device):
         options = {"random_state": 0, "device": device}
         model = GaussianMixtureEM(2, n_init=1, **options)
-        imputers = (
-            GaussianMixtureImputer(model, sample_posterior=b, random_state=0)
-            for b in (False, True)
-        )
+        drawing.mixture_.set_params(device=device)
         return (
             model.fit_predict(X, sample_weight=weights),
             (model.score_samples(X), model.bic(X, weights), model.partial_fit(X).means_),
-            *(imputer.fit_transform(X) for imputer in imputers),
+            (GaussianMixtureImputer(model).fit_transform(X), drawing.transform(X)),
             GaussianMixtureIC([1, 2], covariance_type="diag", **options).fit(X).predict(X),
         )
 
