@@ -315,10 +315,11 @@ def correlated_noise(
     noise = random.standard_normal((len(components), covariances.shape[1]))
     if covariances.ndim == 2:
         return noise * np.sqrt(covariances)[components]
-    # Unlike Cholesky's, this root survives a flat covariance rounded to float32.
+    # Unlike Cholesky's, the symmetric root survives a flat covariance rounded to float32,
+    # and no eigenvector's sign changes it.
     scales = np.sqrt(covariances.diagonal(0, 1, 2))[:, :, None]
     values, vectors = np.linalg.eigh(covariances / scales / scales.mT)
-    roots = (scales * vectors * np.sqrt(np.maximum(values, 0))[:, None]).mT
+    roots = (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.mT * scales.mT
     if len(roots) == 1:
         return noise @ roots[0]
     for k, root in enumerate(roots):

@@ -76,7 +76,7 @@ def larger(first: Array, second: Array) -> Array:
 
 def where_below(lanes: Array, bound: Array, below: Array, otherwise: Array) -> Array:
     """Choose `below` in the lanes under `bound`, and `otherwise` in the rest."""
-    return np.where(lanes < bound, below, otherwise).astype(lanes.dtype)
+    return np.asarray(np.where(lanes < bound, below, otherwise), lanes.dtype)
 
 
 def nearest_integer(lanes: Array) -> Array:
