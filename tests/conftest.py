@@ -6,6 +6,9 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Idle threads of torch otherwise spin, which starves the other test workers.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 _PATIENT = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))

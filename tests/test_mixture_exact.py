@@ -8,6 +8,9 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
 from skhmmgmm import GaussianMixtureEM
+from skhmmgmm._estimator.mixture_input import read_rows, read_settings
+from skhmmgmm._fitting.mixture import MixtureSearch
+from skhmmgmm._fitting.mixture_starts import StartingRows
 from skhmmgmm.datasets import make_gaussian_mixture
 from skhmmgmm.exceptions import DegenerateWarning
 
@@ -36,7 +39,7 @@ def same_start(X, count, kind, **options):
 
 @pytest.mark.parametrize(
     ("n_rows", "d", "count", "separation"),
-    [(203, 1, 2, 2), (1111, 3, 4, 3), (3001, 13, 9, 9), (700, 37, 3, 2)],
+    [(203, 1, 2, 2), (1111, 3, 4, 3), (3001, 13, 9, 9), (700, 101, 2, 2)],
 )
 def test_steps_and_methods_equal_scikit_learns(n_rows, d, count, separation, kind, device):
     X = make_gaussian_mixture(
@@ -131,6 +134,36 @@ def test_acceleration_reaches_plain_ems_optimum_in_fewer_steps(kind):
     quick = GaussianMixtureEM(3, **options).fit(X)
     assert quick.score(X) > plain.score(X) - 1e-8
     assert quick.n_iter_ < plain.n_iter_ / 2
+
+
+def test_many_clusters_are_all_found():
+    data = make_gaussian_mixture(
+        20_000,
+        n_components=40,
+        n_features=20,
+        covariance_type="diag",
+        separation=12,
+        random_state=0,
+    )
+    model = GaussianMixtureEM(40, covariance_type="diag", random_state=0)
+    assert adjusted_rand_score(model.fit_predict(data.X), data.states) > 0.999
+
+
+def test_an_idle_component_moves_to_where_two_clusters_share_one():
+    centres = np.array([[0, 0], [10, 0], [0, 10], [0, 14.0]])
+    X = centres.repeat(2000, axis=0) + np.random.default_rng(0).normal(size=(8000, 2))
+    estimator = GaussianMixtureEM(4)
+    data = read_rows(estimator, X, None, "cpu")
+    rows = StartingRows(data, 4, np.random.default_rng(0))
+    search = MixtureSearch(rows, read_settings(estimator, 2))
+    stuck = search.resumed(
+        np.array([0.24, 0.25, 0.5, 0.01]),
+        np.array([[0, 0], [10, 0], [0, 12], [1.0, 1]]),
+        np.tile(np.eye(2), (4, 1, 1)),
+    )
+    means = search._mended(stuck).point.mixture.means
+    assert np.abs(centres[:, None] - means).sum(axis=2).min(axis=1).max() < 0.2
+    assert stuck.point.mixture.weights.max() > 0.49
 
 
 def test_a_warm_start_goes_on_where_the_fit_stopped():

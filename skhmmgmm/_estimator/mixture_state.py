@@ -12,7 +12,7 @@ from skhmmgmm._core.types import Array
 from skhmmgmm._estimator.mixture_methods import fitted_gaussians, fitted_matrices
 from skhmmgmm._fitting.ascent import Ascent
 from skhmmgmm._fitting.mixture import MixtureSettings
-from skhmmgmm._model.covariance import Floor
+from skhmmgmm._model.factoring import Floor
 from skhmmgmm._model.mixture import Mixture, MixtureModel, MixturePoint
 
 

@@ -9,7 +9,8 @@ from skhmmgmm._core.types import Array
 from skhmmgmm._fitting.ascent import Ascent
 from skhmmgmm._fitting.driver import Limits, advance, race, standing
 from skhmmgmm._fitting.mixture_starts import StartingRows
-from skhmmgmm._model.covariance import CovarianceType, Floor
+from skhmmgmm._model.covariance import CovarianceType
+from skhmmgmm._model.factoring import Floor
 from skhmmgmm._model.mixture import Mixture, MixtureModel, MixturePoint, n_parameters
 from skhmmgmm._model.partition import Partition, automatic_floor, k_means, nearest_rows
 
@@ -143,16 +144,14 @@ class MixtureSearch:
         """Find a better use for a component that only the sample's noise supports."""
         limits, count = self.settings.limits, self.settings.n_components
         for attempt in range(count // 4):
-            if run.point.mixture.weights.min() > _STARVED / count:
-                break
-            point = advance(run, 2 * _FIRST_ROUND, limits).point
-            if not point.has_idle_component():
+            point = advance(run, 3 * _FIRST_ROUND, limits).point
+            if point.mixture.weights.min() > _STARVED / count or not point.has_idle_component():
                 break
             start = point.model.regrouped(point.following, np.random.default_rng(attempt))
             rival = self._run(point.model, point.data, start)
-            pair = advance(run, run.n_steps + 5, limits), advance(rival, 15, limits)
-            if (run := min(pair, key=standing)) is not rival:
+            if standing(advance(rival, 3 * _FIRST_ROUND, limits)) >= standing(run):
                 break
+            run = rival
         return run
 
 

@@ -1,35 +1,15 @@
-"""The four covariance types, and the floor that keeps a covariance invertible.
+"""The four covariance types.
 
 Inside the package covariances are matrices (K, d, d), one shared matrix (1, d, d) or
 variances (K, d); spherical ones repeat their variance d times.
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
 
 import numpy as np
 
-from skhmmgmm._core.jit import kernel
 from skhmmgmm._core.types import Array
-
-
-class Floor(NamedTuple):
-    """The constraint that a covariance is at least diag(variances).
-
-    It must also be at least `relative` times its own diagonal, since rounding hides
-    anything thinner.
-    """
-
-    variances: Array
-    relative: float
-
-
-class Factored(NamedTuple):
-    """Covariances, their precisions' upper factors, and how many axes the floor holds."""
-
-    covariances: Array
-    factors: Array
-    n_held: Array
+from skhmmgmm._model.factoring import Factored, Floor, factor_matrices
 
 
 class CovarianceType(ABC):
@@ -100,51 +80,6 @@ class CovarianceType(ABC):
         """Count the free parameters."""
 
 
-@kernel
-def _invert_cholesky(
-    covariances: Array, floor: Array, relative: float, factors: Array
-) -> Array:
-    """Write inv(cholesky).T; return trace(floor @ precision), inf if not definite."""
-    n_matrices, d, _ = covariances.shape
-    closeness, solved = np.zeros(n_matrices), np.zeros(d)
-    for g in range(n_matrices):
-        # Column i is the residual of feature i given the earlier ones, standardised.
-        factor = factors[g]
-        for i in range(d):
-            for j in range(i):
-                solved[j] = 0.0
-            for m in range(i):
-                for j in range(np.uint64(m), np.uint64(i)):
-                    solved[j] += factor[m, j] * covariances[g, i, m]
-            variance = covariances[g, i, i]
-            for j in range(i):
-                variance -= solved[j] * solved[j]
-            if not 0 < variance < np.inf:
-                closeness[g] = np.inf
-                break
-            scale = 1 / np.sqrt(variance)
-            for m in range(i + 1):
-                entry = 1.0 if m == i else 0.0
-                for j in range(np.uint64(m), np.uint64(i)):
-                    entry -= factor[m, j] * solved[j]
-                factor[m, i] = entry = entry * scale
-                least = max(floor[m], relative * covariances[g, m, m])
-                closeness[g] += least * entry * entry
-    return closeness
-
-
-def _hold(covariance: Array, floor: Floor) -> tuple[Array, Array, int]:
-    """Raise the eigenvalues, in units of the floor, to 1: the constrained optimum."""
-    unit = np.sqrt(np.maximum(floor.variances, floor.relative * covariance.diagonal()))
-    values, vectors = np.linalg.eigh(covariance / unit / unit[:, None])
-    n_held = int((values < 1 + 1e-3).sum())
-    roots = np.sqrt(np.maximum(values, 1))
-    # Factoring the root, not the product, keeps the thin axes accurate.
-    upper = np.flip(np.linalg.qr((vectors / roots).T[:, ::-1], mode="r")).T
-    root = vectors * roots * unit[:, None]
-    return root @ root.T, upper * np.sign(upper.diagonal()) / unit[:, None], n_held
-
-
 class Full(CovarianceType):
     """A matrix for each component."""
 
@@ -170,17 +105,7 @@ class Full(CovarianceType):
         return factors @ factors.mT
 
     def factor(self, covariances: Array, floor: Floor | None) -> Factored | None:
-        covariances = np.ascontiguousarray(covariances)
-        factors, n_held = np.zeros(covariances.shape), np.zeros(len(covariances), int)
-        bounds = floor or (np.zeros(covariances.shape[1]), 0.0)
-        closeness = _invert_cholesky(covariances, *bounds, factors)
-        if not closeness.max() < 0.99:
-            if floor is None or not np.isfinite(covariances).all():
-                return None
-            covariances = covariances.copy()
-            for g in np.flatnonzero(~(closeness < 0.99)):
-                covariances[g], factors[g], n_held[g] = _hold(covariances[g], floor)
-        return Factored(covariances, factors, n_held)
+        return factor_matrices(covariances, floor)
 
     def directions(self, n_components: int, d: int) -> Array:
         row, column = np.indices((d, d))

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skhmmgmm._core.mixture import Gaussians, MixtureData, MixtureStatistics
+from skhmmgmm._core.mixture import Gaussians, MixtureData, MixtureStatistics, log_peaks
 from skhmmgmm._core.types import Array, add_up
-from skhmmgmm._model.covariance import CovarianceType, Floor, correlated_noise
+from skhmmgmm._model.covariance import CovarianceType
+from skhmmgmm._model.factoring import Floor
 from skhmmgmm._model.point import logarithmic_mean
 
 _EPSILON = float(np.finfo(float).eps)
@@ -95,14 +96,23 @@ class MixtureModel:
         return Mixture(mixture.weights[order], mixture.means[order], *shared)
 
     def regrouped(self, mixture: Mixture, random: np.random.Generator) -> Mixture:
-        """Give up the lightest component, and split the heaviest in two."""
+        """Give up the lightest component, and split in two one that is heavy and broad."""
         order = np.arange(len(mixture.weights))
-        twins = [mixture.weights.argmax(), mixture.weights.argmin()]
+        reach = 3 * np.log(mixture.weights + 1e-300) - log_peaks(mixture.gaussians)
+        reach[mixture.weights.argmin()] = -np.inf
+        twins = [reach.argmax(), mixture.weights.argmin()]
         order[twins] = twins[0]
         weights, means, covariances, *_ = self.reordered(mixture, order)
         weights[twins] /= 2
-        noise = correlated_noise(covariances, order[twins[:1]], random)
-        means[twins] += np.concat([noise, -noise]) / means.shape[1] ** 0.25
+        # Power iteration turns the cut towards where this component exceeds the others.
+        own = self.kind.take(covariances, twins[:1])
+        usual = np.median(self.kind.variances(covariances), axis=0)[:, None]
+        cut = random.standard_normal(usual.shape) * np.sqrt(usual)
+        for _ in range(6):
+            pull = cut / usual
+            cut = self.kind.apply(own, pull[None])[0]
+            cut /= np.sqrt(np.vdot(cut, pull))  # one standard deviation long
+        means[twins] += np.concat([cut.T, -cut.T])
         return self.require(weights, means, covariances)
 
 

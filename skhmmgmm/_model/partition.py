@@ -9,7 +9,8 @@ from skhmmgmm._core.jit import kernel, subroutine
 from skhmmgmm._core.mixture import Gaussians, MixtureData, WeightedRows
 from skhmmgmm._core.types import Array
 from skhmmgmm._model.bulk import middle_third
-from skhmmgmm._model.covariance import COVARIANCE_TYPES, CovarianceType, Floor
+from skhmmgmm._model.covariance import COVARIANCE_TYPES, CovarianceType
+from skhmmgmm._model.factoring import Floor
 from skhmmgmm._model.mixture import MixtureModel
 
 # The floor, as a share of the variance within the tightest sound cluster.
