@@ -47,7 +47,7 @@ def row(work, peer_name, our_time, peer_time, goal=2):
         "Ours": duration(our_time),
         "Peer": f"{peer_name} {duration(peer_time)}",
         "Ratio": times(factor),
-        "Goal": "" if goal is None else f"{goal:g}x" + " (missed)" * (factor < goal),
+        "Goal": "" if goal is None else f"{goal:g}x" + " (missed)" * bool(factor < goal),
     }
 
 

@@ -1,14 +1,14 @@
 """Choosing a Gaussian mixture by an information criterion."""
 
-from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import product
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from skhmmgmm._core.mixture import MixtureData
+from skhmmgmm._core.threads import run_jobs
 from skhmmgmm._estimator import checks
 from skhmmgmm._estimator.mixture_input import check_trainable, read_rows, read_settings
 from skhmmgmm._estimator.mixture_methods import MixtureMethods
@@ -107,10 +107,6 @@ class GaussianMixtureIC(MixtureMethods):
             for name, size in product(types, sizes)
         ]
 
-    def _run_all(self, function: Callable[[Any], Any], tasks: Iterable[Any]) -> list[Any]:
-        quiet = delayed(np.errstate(all="ignore")(function))
-        return list(Parallel(self.n_jobs, require="sharedmem")(map(quiet, tasks)))
-
     @checks.fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the candidates and keep the best.
@@ -132,7 +128,7 @@ class GaussianMixtureIC(MixtureMethods):
         grid = self._grid(data)
         settings = [read_settings(GaussianMixtureEM(**own), data.shape[1]) for own in grid]
         random = checks.generator(self.random_state)
-        selection = Selection(data, settings, criterion, random, self._run_all)
+        selection = Selection(data, settings, criterion, random, partial(run_jobs, self.n_jobs))
         candidates, ranking = selection.candidates, selection.ranking()
 
         self.best_index_, self.best_params_ = ranking[0], grid[ranking[0]]

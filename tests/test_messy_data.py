@@ -222,7 +222,7 @@ CLOCKS = {
     "jitter": 60 * TIMES + np.random.default_rng(0).uniform(-5, 5, len(TIMES)),
     "local days": DAYS,
     "local hours": HOURS,
-    "zoned objects": pd.Series(HOURS.dt.to_pydatetime(), dtype=object),
+    "zoned objects": pd.Series([hour.to_pydatetime() for hour in HOURS], dtype=object),
     "Arrow hours": HOURS.convert_dtypes(dtype_backend="pyarrow"),
     "categorical hours": HOURS.astype("category"),
     "Polars hours": pl.from_pandas(HOURS),

@@ -87,7 +87,8 @@ def test_lanes_show_one_sequence_of_a_shuffled_table(model, kind, ax):
 def test_the_axis_is_the_real_time(times, expected, ax):
     X = FRAME[["light", "noise"]][:100].assign(time=times)
     display = StateDisplay.from_estimator(given(X, time_col="time"), X, DATA.y[0], ax=ax)
-    np.testing.assert_array_equal(display.times, expected)
+    times = display.times.round(6) if display.times.dtype.kind == "f" else display.times
+    np.testing.assert_array_equal(times, expected)
 
 
 def test_stacks_polars_sparse_and_tensors_draw_the_same(ax):

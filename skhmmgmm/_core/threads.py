@@ -3,13 +3,14 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
 
-from joblib import cpu_count
+from joblib import cpu_count, effective_n_jobs
 from threadpoolctl import ThreadpoolController
 
 Task = TypeVar("Task")
@@ -40,6 +41,7 @@ def _libraries(user_api: str) -> list[Any]:
 
 
 _n_cpus = cache(cpu_count)
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
 @contextmanager
@@ -92,6 +94,7 @@ def ordered_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> It
     Only a few results wait at any time, and the caller stays free to take Ctrl-C.
     Concurrent callers share the pool, so they do not oversubscribe the machine.
     """
+    stop_if_abandoned()
     if len(tasks) == 1:
         yield function(tasks[0])
         return
@@ -111,3 +114,29 @@ def ordered_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> It
         finally:
             for future in running:
                 future.cancel()
+
+
+def run_jobs(
+    n_jobs: int | None, function: Callable[[Task], Result], tasks: Iterable[Task]
+) -> list[Result]:
+    """Run long tasks, which may call `ordered_map`, on threads of their own.
+
+    After an error or Ctrl-C, those under way end at their next `stop_if_abandoned`.
+    """
+    n_threads, abandoned = effective_n_jobs(n_jobs), threading.Event()
+    if n_threads == 1:
+        return list(map(function, tasks))
+    context = copy_context()  # holds NumPy's error state too
+    context.run(_abandoned.set, abandoned)
+    with ThreadPoolExecutor(n_threads) as jobs:
+        try:
+            return list(jobs.map(lambda task: context.copy().run(function, task), tasks))
+        finally:
+            abandoned.set()
+
+
+def stop_if_abandoned() -> None:
+    """End a task of `run_jobs` whose result nobody waits for."""
+    abandoned = _abandoned.get()
+    if abandoned is not None and abandoned.is_set():
+        raise CancelledError

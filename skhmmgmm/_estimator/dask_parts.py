@@ -44,7 +44,9 @@ def concat(pieces: list[Any]) -> Any:
     if hasattr(pieces[0], "iloc"):
         import pandas as pd
 
-        return pd.concat(pieces, ignore_index=True)
+        # Labels that were categories in one part may be plain values in another.
+        labelled = (own if hasattr(own, "iloc") else pd.Series(own) for own in pieces)
+        return pd.concat(labelled, ignore_index=True)
     if sparse.issparse(pieces[0]):
         return sparse.vstack(pieces, "csr")
     return np.concat(list(map(as_array, pieces)))

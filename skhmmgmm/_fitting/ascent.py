@@ -11,6 +11,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 from scipy.linalg.lapack import dtrtrs
 
+from skhmmgmm._core.threads import stop_if_abandoned
 from skhmmgmm._core.types import Array
 from skhmmgmm._model.point import Point
 
@@ -48,6 +49,7 @@ class Ascent(Generic[P]):
 
     def step(self) -> Self:
         """Take one step."""
+        stop_if_abandoned()
         before = self.point
         after = self._extrapolate() if self.n_steps >= self._plain_steps else None
         self.point = after or before.updated()

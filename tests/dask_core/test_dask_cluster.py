@@ -78,7 +78,9 @@ def watched_fit(start, action, *data):
 def test_scattered_sequences_fit_and_predict_as_in_memory(client, classifier):
     model = continued(classifier, *LAZY)
     assert_same_fit(model, continued(classifier, X, LABELS))
-    assert_lazy_and_same(model.predict_proba(*LAZY), model.predict_proba(X, LABELS))
+    proba = model.predict_proba(*LAZY)
+    assert_lazy_and_same(proba, model.predict_proba(X, LABELS))
+    assert_lazy_and_same(proba.blocks[2], model.predict_proba(X, LABELS)[100:200])
     assert_same(model.score(*LAZY), model.score(X, LABELS))
     assert b"dask" not in pickle.dumps(model)
 

@@ -242,11 +242,26 @@ def test_a_fit_shuffles_once(classifier):
     assert len(shuffles) == 1
 
 
+def test_a_shuffle_that_loses_rows_is_an_error(classifier, monkeypatch):
+    original = dd.DataFrame.set_index
+
+    def lossy(frame, *args, **kwargs):
+        return original(frame[frame["from"] > 0], *args, **kwargs)
+
+    monkeypatch.setattr(dd.DataFrame, "set_index", lossy)
+    with pytest.raises(RuntimeError, match="lost or repeated rows"):
+        classifier.log_likelihood(cut(X, 100), LABELS)
+
+
 def test_classes_come_from_all_partitions():
     y = LABELS.copy()
     y.iloc[-1] = "albatross"
     model = rough_classifier().fit(cut(X, 100, 300), cut(y.astype("category"), 200))
     assert model.classes_.tolist() == ["albatross", "ant", "bee", "cat"]
+    numbers = pd.Series(np.arange(480) // 150).astype("category")
+    assert rough_classifier().fit(cut(X, 100, 300), cut(numbers, 200)).classes_.tolist() == [
+        *range(4)
+    ]
     many = np.arange(480) % 30  # thirty in a few reported rows would look like ids
     assert len(rough_classifier(n_components=1).fit(cut(X), many).classes_) == 30
 
