@@ -3,6 +3,7 @@
 import time
 
 import numpy as np
+from sklearn.base import clone
 
 from benchmarks.data import read, studies
 from benchmarks.timing import best_time, ratio, row
@@ -15,7 +16,7 @@ IBL_REFERENCE = -72_727.7
 
 def time_to_reach(model, X, y, target):
     """Time a fit from one start that stops as soon as it is at the target."""
-    model.set_params(max_iter=1000).fit(X, y)
+    model = clone(model).set_params(max_iter=1000).fit(X, y)
     if model.log_likelihood_ < target:  # a local optimum
         return np.inf
     tol = 1e-2
