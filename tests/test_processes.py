@@ -79,9 +79,19 @@ def test_many_threads_predict_with_one_model(model, X, y, device):
 
 
 def test_callers_share_one_pool_within_threadpoolctl_s_limit():
-    with ThreadPoolExecutor(4) as pool:
-        used = set().union(*pool.map(lambda _: threads_used(), range(4)))
-    assert len(used) <= os.cpu_count() or max(blas_threads()) == 1
+    running = set()
+
+    def company(_):
+        running.add(threading.get_ident())
+        threading.Event().wait(0.002)
+        count = len(running)
+        running.remove(threading.get_ident())
+        return count
+
+    n_callers = os.cpu_count() + 2
+    with ThreadPoolExecutor(n_callers) as pool:
+        most = max(pool.map(lambda _: max(ordered_map(company, range(12))), range(n_callers)))
+    assert most <= os.cpu_count() or max(blas_threads()) == 1
     with threadpool_limits(1):
         assert threads_used() == {threading.get_ident()}
 

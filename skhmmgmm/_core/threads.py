@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from joblib import cpu_count, effective_n_jobs
@@ -24,7 +24,7 @@ class _State:
         self.reset()
 
     def reset(self) -> None:
-        self.lock = threading.Lock()
+        self.lock, self.helping = threading.Lock(), threading.Lock()
         self.pools: dict[int, ThreadPoolExecutor] = {}
         self.n_holders = 0
         self.blas_limits: list[int] = []
@@ -68,52 +68,74 @@ def single_threaded_blas() -> Iterator[None]:
                     library.set_num_threads(limit)
 
 
-def _pool() -> tuple[ThreadPoolExecutor, int]:
+def _n_threads() -> int:
     openmp_limits = [library.num_threads for library in _libraries("openmp")]
-    n_threads = min(_n_cpus(), *_state.blas_limits, *openmp_limits, os.cpu_count() or 1)
+    return min([_n_cpus(), *_state.blas_limits, *openmp_limits])
+
+
+def _pool(size: int) -> ThreadPoolExecutor:
     with _state.lock:
-        if n_threads not in _state.pools:
-            _state.pools[n_threads] = ThreadPoolExecutor(n_threads, "skhmmgmm")
-        return _state.pools[n_threads], n_threads
+        if size not in _state.pools:
+            _state.pools[size] = ThreadPoolExecutor(size, "skhmmgmm")
+        return _state.pools[size]
 
 
-def _submit(
-    pool: ThreadPoolExecutor, function: Callable[[Task], Result], task: Task
-) -> Future[Result]:
-    try:
-        return pool.submit(function, task)
-    except RuntimeError:  # pools close when the main thread ends, and others may go on
-        done: Future[Result] = Future()
-        done.set_result(function(task))
-        return done
+class _Call:
+    """A call that waits for the pool, unless its caller gets to it first."""
+
+    def __init__(self, pool: ThreadPoolExecutor, call: Callable[[], Any]) -> None:
+        self._call = call
+        try:
+            self.future = pool.submit(call)
+        except RuntimeError:  # pools close when the main thread ends, and others may go on
+            self.run_here()
+
+    def run_here(self) -> None:
+        result, self.future = self._call(), Future()
+        self.future.set_result(result)
+
+
+def _first_result(calls: deque[_Call]) -> Any:
+    """Wait for the first call, and meanwhile take over those that have not begun."""
+    helping = _state.helping
+    if helping.acquire(blocking=False):
+        try:
+            for call in calls:
+                if calls[0].future.done():
+                    break
+                if call.future.cancel():
+                    call.run_here()
+        finally:
+            helping.release()
+    return calls.popleft().future.result()
 
 
 def ordered_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
-    """Run tasks on the pool and yield their results in order.
+    """Run short tasks on all threads and yield their results in order.
 
-    Only a few results wait at any time, and the caller stays free to take Ctrl-C.
-    Concurrent callers share the pool, so they do not oversubscribe the machine.
+    Only a few results wait at any time. Concurrent callers share the pool, and one at a
+    time is the last thread: waking another takes as long as a small task.
     """
     stop_if_abandoned()
     if len(tasks) == 1:
         yield function(tasks[0])
         return
     with single_threaded_blas():
-        pool, n_threads = _pool()
+        n_threads = _n_threads()
         if n_threads == 1:
             yield from map(function, tasks)
             return
-        running: deque[Future[Result]] = deque()
+        pool, calls = _pool(n_threads - 1), deque[_Call]()
         try:
             for task in tasks:
-                running.append(_submit(pool, function, task))
-                if len(running) >= 4 * n_threads:
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
+                calls.append(_Call(pool, partial(function, task)))
+                if len(calls) >= 4 * n_threads:
+                    yield _first_result(calls)
+            while calls:
+                yield _first_result(calls)
         finally:
-            for future in running:
-                future.cancel()
+            for call in calls:
+                call.future.cancel()
 
 
 def run_jobs(
