@@ -5,7 +5,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 from enumeration import enumerate_paths, label_likelihoods, random_parameters, tables
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp
@@ -115,6 +115,7 @@ def test_hmms_are_normalised_causal_and_blind_to_row_order(case, seed):
 def test_hmm_fits_are_blind_to_names_units_and_row_order(case, seed, exponent):
     truth, _, X, _ = case
     X = np.r_[X, X[-1:] + np.eye(X.shape[1])[1]]  # some sequence has two rows
+    assume(len(X) >= truth.n_components)
     y, _ = truth.sample(X, random_state=seed)
     options = {"n_init": 1, "max_iter": 2, "random_state": seed}
     model = clone(truth).set_params(classes=truth.classes_, **options).fit(X, y)

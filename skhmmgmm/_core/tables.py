@@ -34,12 +34,6 @@ def row_products(left: Array, right: Array) -> Array:
     return left @ right.mT
 
 
-@singledispatch
-def row_dots(left: Array, right: Array) -> Array:
-    """Sum the products of two arrays (G, C, U) over the rows, giving (G, C, 1)."""
-    return (left[:, :, None] @ right[..., None])[..., 0]
-
-
 def input_sums(weights: Array, design: Array) -> Array:
     """Sum the design's columns with weights (G, C, U), giving (G, C, 1 + D)."""
     if design.shape[0] == 1:
@@ -54,16 +48,16 @@ def softmax(coef: Array, design: Array, backend: Backend) -> Softmax:
     return Softmax(logits, *backend.softmax(logits))
 
 
-def softmax_statistics(
-    proba: Array, design: Array, counts: Array
-) -> tuple[Array, Array, Array]:
-    """Return what a regression's gradient and curvature need, given counts (G, C, U).
+@singledispatch
+def softmax_statistics(proba: Array, design: Array, counts: Array) -> tuple[Array, ...]:
+    """Return a regression's gradient (G, C, 1 + D), given counts (G, C, U).
 
-    These are the inputs summed with the counts and with the counts that `proba`
-    expects, whose difference is the gradient, and the expected counts times `proba`.
+    Three sums (G, C, 1) for its curvature follow: of the counts, of the counts that
+    `proba` expects, and of those times `proba`.
     """
     expected = proba * counts.sum(1)[:, None]
-    return input_sums(counts, design), input_sums(expected, design), row_dots(expected, proba)
+    sums = (own.sum(2)[:, :, None] for own in (counts, expected, expected * proba))
+    return input_sums(counts - expected, design), *sums
 
 
 class Designs(NamedTuple):

@@ -130,27 +130,26 @@ class Scaling:
 
 
 def log_linear_slope(
-    basis: Basis, observed: Array, expected: Array, doubt: Array = 1.0
+    basis: Basis, gradient: Array, observed: Array, expected: Array, doubt: Array = 1.0
 ) -> tuple[Array, Preconditioner]:
     """Return the gradient and preconditioner of softmax or Poisson regressions.
 
-    `observed` and `expected` (G, C, 1 + D) are the inputs summed with either count.
+    `gradient` is (G, C, 1 + D); `observed` and `expected` (G, C, 1) are total counts.
     """
-    counts = observed[..., :1] + _EMPTY_COUNT, expected[..., :1] + _EMPTY_COUNT
+    counts = observed + _EMPTY_COUNT, expected + _EMPTY_COUNT
     curvature = logarithmic_mean(*counts) * doubt * basis.variances + basis.prior
-    return basis.reduce(observed - expected), lambda vector: vector / curvature
+    return basis.reduce(gradient), lambda vector: vector / curvature
 
 
 def softmax_slope(
-    basis: Basis, observed: Array, expected: Array, certainty: Array
+    basis: Basis, gradient: Array, observed: Array, expected: Array, certainty: Array
 ) -> tuple[Array, Preconditioner]:
     """Do as `log_linear_slope`, from `softmax_statistics`."""
-    if observed.shape[2] == 1:
-        return log_linear_slope(basis, observed, expected)
+    if gradient.shape[2] == 1:
+        return log_linear_slope(basis, gradient, observed, expected)
     # Rows that the inputs predict with confidence add little curvature.
-    counts = expected[..., :1]
-    total = counts.sum(axis=1, keepdims=True) + _EMPTY_COUNT
+    total = expected.sum(axis=1, keepdims=True) + _EMPTY_COUNT
     given_inputs = total - certainty.sum(axis=1, keepdims=True)
-    overall = total - (counts * counts).sum(axis=1, keepdims=True) / total
+    overall = total - (expected * expected).sum(axis=1, keepdims=True) / total
     doubt = np.clip(given_inputs / overall, 1e-2, 1)
-    return log_linear_slope(basis, observed, expected, doubt)
+    return log_linear_slope(basis, gradient, observed, expected, doubt)

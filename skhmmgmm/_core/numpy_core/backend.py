@@ -35,8 +35,10 @@ def _softmax_strip(logits: Array, t: int, proba: Array, log_normaliser: Array) -
 
 
 @kernel
-def _softmax(logits: Array, proba: Array, log_normaliser: Array) -> None:
+def softmax(logits: Array) -> tuple[Array, Array]:
+    """See `Backend`."""
     n_groups, n_classes, n_rows = logits.shape
+    proba, log_normaliser = np.empty(logits.shape), np.empty((n_groups, 1, n_rows))
     step = width(strip_zeros(logits))
     whole = n_rows - n_rows % step
     tail, tail_normaliser = scratch(n_classes, step, logits), scratch(1, step, logits)
@@ -52,13 +54,6 @@ def _softmax(logits: Array, proba: Array, log_normaliser: Array) -> None:
                 log_normaliser[g, 0, t] = tail_normaliser[0, t - whole]
                 for c in range(n_classes):
                     proba[g, c, t] = tail[c, t - whole]
-
-
-def softmax(logits: Array) -> tuple[Array, Array]:
-    """See `Backend`."""
-    proba = np.empty(logits.shape)
-    log_normaliser = np.empty((logits.shape[0], 1, logits.shape[2]))
-    _softmax(np.ascontiguousarray(logits), proba, log_normaliser)
     return proba, log_normaliser
 
 
@@ -72,4 +67,4 @@ def sum_by(values: Array, codes: Array, n_codes: int) -> Array:
     return sums
 
 
-NUMPY = Backend(np, softmax, sum_by, gammaln)
+NUMPY = Backend(np, lambda logits: softmax(np.ascontiguousarray(logits)), sum_by, gammaln)

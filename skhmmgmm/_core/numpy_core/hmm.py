@@ -24,7 +24,8 @@ from skhmmgmm._core.numpy_core.hmm_blocks import (
     table_at,
     take_rows,
 )
-from skhmmgmm._core.numpy_core.hmm_passes import BlockPass, lane_count
+from skhmmgmm._core.numpy_core.hmm_chain import lane_count
+from skhmmgmm._core.numpy_core.hmm_passes import BlockPass
 from skhmmgmm._core.numpy_core.hmm_pieces import Outcome, run_blocks
 from skhmmgmm._core.sampling import draw_stretches
 from skhmmgmm._core.threads import ordered_map

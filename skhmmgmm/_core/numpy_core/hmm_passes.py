@@ -1,5 +1,6 @@
 """One block of an HMM, from its tables to statistics or to results per row."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,19 +11,60 @@ from skhmmgmm._core.jit import kernel
 from skhmmgmm._core.numpy_core import hmm_recursions as recursions
 from skhmmgmm._core.numpy_core.backend import NUMPY, softmax
 from skhmmgmm._core.numpy_core.hmm_blocks import Batch, Block
+from skhmmgmm._core.numpy_core.hmm_chain import Chain, lane_count, make_chain, unpack
 from skhmmgmm._core.numpy_core.hmm_pieces import Outcome
+from skhmmgmm._core.numpy_core.lanes import load, register_zeros, store, width
+from skhmmgmm._core.numpy_core.lanes_math import log
 from skhmmgmm._core.types import Array
 
 
-def lane_count(n_states: int) -> int:
-    """Round up to a power of two, so that few kernels serve every K."""
-    return max(4, 1 << (n_states - 1).bit_length())
+# The next two kernels only join others. Threads pass the GIL at every call, and one
+# that has to wait for it loses as much time as a block's recursion takes.
+@kernel
+def _filter(
+    lanes: tuple[int, ...],
+    offsets: Array,
+    three: tuple[Array, Array, Array],
+    indices: tuple[Array, Array, Array],
+    lo: int,
+    entry: Array,
+    predicted: Array,
+    filtered: Array,
+    evidence: Array,
+) -> tuple[Chain, bool]:
+    """Do as `recursions.forward`, from log-likelihoods to log-evidence."""
+    scaled, shifts = softmax(three[2])
+    chain = make_chain(offsets, (three[0], three[1], scaled), indices, len(lanes), 0.0)
+    if not recursions.forward(lanes, chain, lo, entry, predicted, filtered, evidence):
+        return chain, False
+    zero = register_zeros(evidence)
+    whole = evidence.size - evidence.size % width(zero)
+    for t in range(0, whole, width(zero)):
+        store(evidence, (t,), log(load(evidence, (t,), zero)))
+    for t in range(whole, evidence.size):
+        evidence[t] = np.log(evidence[t])
+    for t in range(evidence.size):
+        evidence[t] += shifts[0, 0, indices[2][t]]
+    return chain, True
 
 
 @kernel
-def _add_shifts(evidence: Array, shifts: Array, index: Array) -> None:
-    for t in range(evidence.size):
-        evidence[t] += shifts[index[t]]
+def _count(
+    lanes: tuple[int, ...],
+    chain: Chain,
+    lo: int,
+    hi: int,
+    exit: Array,
+    predicted: Array,
+    filtered: Array,
+    in_logs: bool | None,
+) -> tuple[Array, Array, Array]:
+    """Do as `recursions.backward`, and return the counts, shaped like the tables."""
+    starts, moves = np.zeros(chain.start.shape), np.zeros(chain.transition.shape)
+    states, n_states = np.zeros(chain.emission.shape), moves.shape[1]
+    counts = starts, moves, states
+    recursions.backward(lanes, chain, lo, hi, exit, predicted, filtered, in_logs, counts)
+    return unpack(starts, n_states), unpack(moves, n_states), unpack(states, n_states)[0]
 
 
 @kernel
@@ -61,17 +103,13 @@ class BlockPass:
         self.lanes = (0,) * lane_count(structure.n_states)
         self.tables = tables.evaluate(structure, parameters, batch.designs, NUMPY)
 
-    def _chain(self, three: tuple[Array, ...], spare: float) -> recursions.Chain:
-        start, moves, emission = (
-            recursions.pack(table, len(self.lanes), spare) for table in three
-        )
-        at = self.batch.indices
-        return recursions.Chain(self.batch.offsets, start, at[0], moves, at[1], emission, at[2])
+    def _emission(self) -> Array:
+        return np.ascontiguousarray(self.tables.log_likelihood[None])
 
-    def _log_chain(self) -> recursions.Chain:
-        start, moves, likelihood, _ = self.tables
-        emission = np.ascontiguousarray(likelihood[None])
-        return self._chain((start.log_proba, moves.log_proba, emission), -np.inf)
+    def _log_chain(self) -> Chain:
+        offsets, _, indices = self.batch
+        three = self.tables.start.log_proba, self.tables.transition.log_proba, self._emission()
+        return make_chain(offsets, three, indices, len(self.lanes), -np.inf)
 
     def _borders(self, values: Array) -> Array | None:
         if self.hi - self.lo == self.n_rows:
@@ -80,54 +118,41 @@ class BlockPass:
 
     def _forward(self) -> Array | None:
         """Filter, in logs if scaling is not exact; return the forward messages."""
-        start, moves, likelihood, _ = self.tables
-        scaled, self.shifts = softmax(likelihood[None])
+        offsets, _, indices = self.batch
+        three = self.tables.start.proba, self.tables.transition.proba, self._emission()
         self.predicted, self.filtered = np.empty((2, self.n_rows, len(self.lanes)))
-        self.row_evidence = np.empty(self.n_rows)
-        rest = self.lo, self.entry, self.predicted, self.filtered, self.row_evidence
-        self.chain = self._chain((start.proba, moves.proba, scaled), 0.0)
-        self.in_logs = not recursions.forward(self.lanes, self.chain, *rest)
+        evidence = np.empty(self.n_rows)
+        rest = self.lo, self.entry, self.predicted, self.filtered, evidence
+        self.chain, is_exact = _filter(self.lanes, offsets, three, indices, *rest)
+        self.in_logs, self.log_evidence = not is_exact, evidence[self.lo : self.hi]
         if self.in_logs:
             self.chain = self._log_chain()
             recursions.forward_in_logs(self.lanes, self.chain, *rest)
         borders = self._borders(self.predicted)
         return borders if self.in_logs or borders is None else np.log(borders)
 
-    def _log_evidence(self) -> Array:
-        evidence = self.row_evidence[self.lo : self.hi]
-        if not self.in_logs:
-            np.log(evidence, out=evidence)
-            _add_shifts(evidence, self.shifts[0, 0], self.batch.indices[2][self.lo :])
-        return evidence
-
-    def _backward(self, counts: tuple[Array, ...] | None) -> Array | None:
-        """Overwrite `predicted` with the posteriors; return the backward messages."""
-        recursions.backward(
+    def _backward(self, sweep: Callable[..., Any], *rest: Any) -> tuple[Any, Array | None]:
+        """Overwrite `predicted` with the posteriors; also return the backward messages."""
+        result = sweep(
             self.lanes, self.chain, self.lo, self.hi, self.exit,
-            self.predicted, self.filtered, self.in_logs or None, counts,
+            self.predicted, self.filtered, self.in_logs or None, *rest,
         )  # fmt: skip
-        return self._borders(self.predicted)
+        return result, self._borders(self.predicted)
 
     def statistics(self) -> Outcome:
         """Return the `HMMStatistics` of the rows that the block owns."""
         forward = self._forward()
-        packed = tuple(np.zeros(table.shape) for table in self.chain[1::2])
-        backward = self._backward(packed)
-        starts, moves, posterior = (
-            recursions.unpack(counts, self.structure.n_states) for counts in packed
-        )
-        counts = starts, moves, posterior[0]
+        counts, backward = self._backward(_count)
         parts = tables.part_statistics(
             self.structure, self.tables, self.batch.designs, counts, NUMPY
         )
-        likelihood = float(self._log_evidence().sum())
-        result = HMMStatistics(likelihood, posterior[0].sum(axis=1), parts)
+        result = HMMStatistics(float(self.log_evidence.sum()), counts[2].sum(axis=1), parts)
         return Outcome(result, forward, backward)
 
     def evidence(self) -> Outcome:
         """Return the log-likelihood of the rows that the block owns."""
         forward = self._forward()
-        return Outcome(float(self._log_evidence().sum()), forward)
+        return Outcome(float(self.log_evidence.sum()), forward)
 
     def write(self, output: RowOutput, out: Array) -> Outcome:
         """Write the results of the rows that the block owns."""
@@ -135,9 +160,11 @@ class BlockPass:
             return self._write_path(out)
         forward = self._forward()
         if output == "log_likelihood":
-            out[...] = self._log_evidence()
+            out[...] = self.log_evidence
             return Outcome(None, forward)
-        backward = self._backward(None) if output == "smoothed" else None
+        backward = (
+            self._backward(recursions.backward, None)[1] if output == "smoothed" else None
+        )
         proba = (self.filtered if output == "filtered" else self.predicted)[self.lo :]
         if self.in_logs and output != "smoothed":
             proba = np.exp(proba)

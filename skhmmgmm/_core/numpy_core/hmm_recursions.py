@@ -8,11 +8,10 @@ moves out of them, and has margins around them. `entry`, unless empty, replaces 
 predicted distribution at lo; `exit` the posterior at hi.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from skhmmgmm._core.jit import kernel, subroutine
+from skhmmgmm._core.numpy_core.hmm_chain import Chain
 from skhmmgmm._core.numpy_core.lanes import (
     counted_zeros,
     fill,
@@ -32,48 +31,6 @@ from skhmmgmm._core.types import Array
 _SAFE = 1e-130
 _RESCALE_BELOW = 1e-30
 _LOWEST = -1e308
-
-
-class Chain(NamedTuple):
-    """Tables of probabilities, or of their logs, with the K states padded to W lanes.
-
-    `start` and `emission` are (U, 1, W), and `transition` (U, K, W). The start index
-    has an entry per sequence, the others one per position.
-    """
-
-    offsets: Array
-    start: Array
-    start_index: Array
-    transition: Array
-    transition_index: Array
-    emission: Array
-    emission_index: Array
-
-
-@kernel
-def pack(table: Array, n_lanes: int, spare: float) -> Array:
-    """Turn (G, K, U) into (U, G, W), with `spare` in the extra lanes."""
-    n_groups, n_states, n_rows = table.shape
-    packed = scratch(n_rows, n_groups * n_lanes, table).reshape(-1, n_groups, n_lanes)
-    for first in range(0, n_rows, 64):
-        for g in range(n_groups):
-            for k in range(n_states if spare == 0 else n_lanes):
-                for u in range(np.uint64(first), np.uint64(min(first + 64, n_rows))):
-                    packed[u, g, k] = table[g, k, u] if k < n_states else spare
-    return packed
-
-
-@kernel
-def unpack(packed: Array, n_states: int) -> Array:
-    """Undo `pack`."""
-    n_rows, n_groups, _ = packed.shape
-    table = np.empty((n_groups, n_states, n_rows))
-    for first in range(0, n_rows, 64):
-        for g in range(n_groups):
-            for k in range(n_states):
-                for u in range(np.uint64(first), np.uint64(min(first + 64, n_rows))):
-                    table[g, k, u] = packed[u, g, k]
-    return table
 
 
 @kernel

@@ -29,6 +29,11 @@ def strip_zeros(array: Array) -> Array:
     return np.zeros(STRIP_BYTES // array.itemsize, array.dtype)
 
 
+def four_zeros(array: Array) -> Array:
+    """Return four zeros of the array's dtype."""
+    return np.zeros(4, array.dtype)
+
+
 def counted_zeros(counter: tuple[int, ...]) -> Array:
     """Return one float64 zero per item: a tuple's length is known when compiling."""
     return np.zeros(len(counter))
@@ -77,6 +82,16 @@ def larger(first: Array, second: Array) -> Array:
 def where_below(lanes: Array, bound: Array, below: Array, otherwise: Array) -> Array:
     """Choose `below` in the lanes under `bound`, and `otherwise` in the rest."""
     return np.asarray(np.where(lanes < bound, below, otherwise), lanes.dtype)
+
+
+def zip_low(first: Array, second: Array) -> Array:
+    """Take the lanes of both lower halves by turns."""
+    return np.column_stack([first, second]).ravel()[: len(first)]
+
+
+def zip_high(first: Array, second: Array) -> Array:
+    """Take the lanes of both upper halves by turns."""
+    return np.column_stack([first, second]).ravel()[len(first) :]
 
 
 def nearest_integer(lanes: Array) -> Array:

@@ -52,9 +52,9 @@ class _Emitter:
         first = self.builder.insert_element(self.vector(None), scalar, _INT32(0))
         return self.pick(first, [0] * self.kind.width)
 
-    def pick(self, value: Any, positions: Any) -> Any:
+    def pick(self, value: Any, positions: Any, other: Any = None) -> Any:
         mask = ir.VectorType(_INT32, len(positions))([_INT32(p) for p in positions])
-        return self.builder.shuffle_vector(value, value, mask)
+        return self.builder.shuffle_vector(value, other or value, mask)
 
     def pointer(self) -> Any:
         array = self.context.make_array(self.kinds[0])(self.context, self.builder, self.args[0])
@@ -138,6 +138,15 @@ def _where_below(e: _Emitter) -> Any:
     return e.builder.select(below, e.lanes(2), e.lanes(3))
 
 
+def _zip(function: Any, half: int) -> None:
+    def emit(e: _Emitter) -> Any:
+        size = e.kind.width
+        places = [(half * size + lane) // 2 + lane % 2 * size for lane in range(size)]
+        return e.pick(e.args[0], places, e.args[1])
+
+    _define(function, lambda first, second: first, emit)
+
+
 def _nearest_integer(e: _Emitter) -> Any:
     name = f"llvm.rint.v{e.kind.width}f{e.float.bits}"
     kind = ir.FunctionType(e.vector, [e.vector])
@@ -162,8 +171,11 @@ _arithmetic("fadd", operator.add, operator.iadd)
 _arithmetic("fsub", operator.sub, operator.isub)
 _arithmetic("fmul", operator.mul, operator.imul)
 _arithmetic("fdiv", operator.truediv)
+_zip(lanes.zip_low, 0)
+_zip(lanes.zip_high, 1)
 _zeros(lanes.register_zeros, lanes.REGISTER_BYTES)
 _zeros(lanes.strip_zeros, lanes.STRIP_BYTES)
+_define(lanes.four_zeros, lambda array: LanesType(array.dtype, 4), lambda e: e.real(0.0))
 _define(
     lanes.counted_zeros,
     lambda counter: LanesType(types.float64, len(counter)),

@@ -1,4 +1,4 @@
-"""``exp``, ``log`` and scratch memory for kernels that work on lanes."""
+"""``exp``, ``log``, transposition and scratch memory for kernels that work on lanes."""
 
 import math
 from typing import Any
@@ -13,6 +13,8 @@ from skhmmgmm._core.numpy_core.lanes import (
     nearest_integer,
     power_of_two,
     where_below,
+    zip_high,
+    zip_low,
 )
 from skhmmgmm._core.types import Array
 
@@ -55,12 +57,27 @@ def log(x: Array) -> Array:
 
 
 @subroutine
-def scratch(n_rows: int, n_columns: int, like: Array) -> Array:
-    """Return a zeroed matrix that starts on a cache line, as fast loads need."""
-    size = n_rows * n_columns
-    memory = np.zeros(size + 16, like.dtype)
+def transposed(a: Array, b: Array, c: Array, d: Array) -> tuple[Array, ...]:
+    """Turn four rows of four lanes into the four columns."""
+    low, high = (zip_low(a, c), zip_low(b, d)), (zip_high(a, c), zip_high(b, d))
+    return zip_low(*low), zip_high(*low), zip_low(*high), zip_high(*high)
+
+
+@subroutine
+def aligned(size: int, like: Array) -> Array:
+    """Return an empty vector that starts on a cache line, as fast loads need."""
+    memory = np.empty(size + 16, like.dtype)
     first = (63 - (np.int64(memory.ctypes.data) + 63) % 64) // memory.itemsize
-    return memory[first : first + size].reshape((n_rows, n_columns))
+    return memory[first : first + size]
+
+
+@subroutine
+def scratch(n_rows: int, n_columns: int, like: Array) -> Array:
+    """Return an aligned matrix of zeros."""
+    memory = aligned(n_rows * n_columns, like)
+    for place in range(memory.size):
+        memory[place] = 0
+    return memory.reshape((n_rows, n_columns))
 
 
 def padded(array: Array, multiple: int, dtype: Any) -> Array:

@@ -38,12 +38,6 @@ def row_products(left: Tensor, right: Tensor) -> Tensor:
     return (lefts @ rights.mT).sum(-3) + left[..., whole:] @ right[..., whole:].mT
 
 
-@tables.row_dots.register
-def row_dots(left: Tensor, right: Tensor) -> Tensor:
-    """Use torch's reduction, which spreads a long axis over the whole GPU."""
-    return (left * right).sum(-1, keepdim=True)
-
-
 def sum_by(values: Tensor, codes: Tensor, n_codes: int) -> Tensor:
     """See `Backend`. Unlike `index_add`, both ways give the same sums in every run."""
     if n_codes <= _MOST_ONE_HOT:

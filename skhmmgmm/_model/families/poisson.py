@@ -60,7 +60,9 @@ class Poisson(Family):
     ) -> Arrays:
         shares = posterior[:, None]
         expected = backend.xp.where(shares > 0, shares * kept, 0.0)
-        return input_sums(shares * outcomes[0], design), input_sums(expected, design)
+        observed = shares * outcomes[0]
+        totals = (own.sum(2)[:, :, None] for own in (observed, expected))
+        return input_sums(observed - expected, design), *totals
 
     def means(self, parameters: Arrays, design: Array, backend: Backend) -> Array:
         return backend.xp.exp(linear(parameters[0], design))
