@@ -14,7 +14,7 @@ from skhmmgmm._estimator.checks import (
     generator,
 )
 from skhmmgmm._estimator.mixture_input import covariance_type as find_covariance_type
-from skhmmgmm._model.covariance import correlated_noise
+from skhmmgmm._model.gaussian_draws import correlated_noise
 from skhmmgmm.classifier import ConditionalHMMClassifier
 
 __all__ = ["make_conditional_hmm", "make_gaussian_mixture"]

@@ -17,8 +17,8 @@ from skhmmgmm._estimator.dask_table import stand_in
 from skhmmgmm._estimator.mixture_input import per_row
 from skhmmgmm._estimator.mixture_methods import core_rows, fitted_gaussians, fitted_matrices
 from skhmmgmm._estimator.table import Table, copy_columns
-from skhmmgmm._model.covariance import correlated_noise
 from skhmmgmm._model.families.categorical import draw_classes
+from skhmmgmm._model.gaussian_draws import correlated_noise
 from skhmmgmm.mixture import GaussianMixtureEM
 
 

@@ -12,7 +12,7 @@ from skhmmgmm._core.types import Array
 from skhmmgmm._estimator import checks
 from skhmmgmm._estimator.devices import hold_rows
 from skhmmgmm._estimator.mixture_input import covariance_type, per_row, total
-from skhmmgmm._model.covariance import correlated_noise
+from skhmmgmm._model.gaussian_draws import draw_mixture
 from skhmmgmm._model.mixture import n_parameters
 
 
@@ -199,8 +199,6 @@ class MixtureMethods(DensityMixin, BaseEstimator):
         count = checks.check_integer("n_samples", n_samples, 1)
         random = checks.generator(self.random_state if random_state is None else random_state)
         mixture = self._mixture()
-        cumulative = np.cumsum(mixture.weights_, dtype=np.float64)
-        labels = cumulative.searchsorted(random.random(count) * cumulative[-1], "right")
-        X = correlated_noise(fitted_matrices(mixture, "covariances_"), labels, random)
-        X += mixture.means_.take(labels, axis=0)
-        return X, labels
+        weights, means, _ = fitted_gaussians(mixture)
+        covariances = fitted_matrices(mixture, "covariances_")
+        return draw_mixture(weights, means, covariances, count, random)

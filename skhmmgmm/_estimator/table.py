@@ -9,10 +9,11 @@ from array_api_compat import is_torch_array
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
+from skhmmgmm._core.threads import ordered_map
 from skhmmgmm._core.types import Array, to_numpy
 from skhmmgmm._estimator.columns import as_array, as_numbers, is_from
 
-_SCAN_NUMBERS = 2**17
+_SCAN_NUMBERS = 2**20
 
 
 class Numbers(NamedTuple):
@@ -220,14 +221,16 @@ def _scan(matrix: Array, columns: Array) -> tuple[Array | None, Array | None]:
         nan, infinity = (matrix.indices[test(matrix.data)] for test in (np.isnan, np.isinf))
         return np.isin(columns, nan), np.isin(columns, infinity)
     on_device = is_torch_array(matrix)
-    step = max(1, (_SCAN_NUMBERS << 9 * on_device) // matrix.shape[1])
-    found = None
-    for first in range(0, len(matrix), step):
+    step = max(1, (_SCAN_NUMBERS << 6 * on_device) // matrix.shape[1])
+
+    def flags(first: int) -> Array | None:
         block = matrix[first : first + step]
         if (block.isfinite() if on_device else np.isfinite(block)).all():
-            continue
-        flags = [
-            to_numpy(bad.any(0))[columns] for bad in (block != block, abs(block) == np.inf)
-        ]
-        found = np.array(flags) if found is None else found | flags
-    return (None, None) if found is None else (found[0], found[1])
+            return None
+        tests = block != block, abs(block) == np.inf
+        return np.array([to_numpy(bad.any(0))[columns] for bad in tests])
+
+    # A GPU's work stays in the caller's thread, and so on its stream.
+    each = (map if on_device else ordered_map)(flags, range(0, len(matrix), step))
+    found = [own for own in each if own is not None]
+    return tuple(np.any(found, axis=0)) if found else (None, None)

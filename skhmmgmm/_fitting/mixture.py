@@ -93,7 +93,7 @@ class MixtureSearch:
             centre = counts @ means / counts.sum()
             means, counts = centre + (means - centre) / 4, np.ones(len(counts))
             covariances = kind.diagonal(self.rows.sample.scales**2, len(counts))
-        covariances += kind.diagonal(np.full(len(units), model.ridge), 1)
+        kind.widen(covariances, model.ridge)
         weights = counts if settings.weights is None else settings.weights
         means = means if settings.means is None else settings.means
         if settings.covariances is not None:

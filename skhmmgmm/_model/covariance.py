@@ -5,11 +5,14 @@ variances (K, d); spherical ones repeat their variance d times.
 """
 
 from abc import ABC, abstractmethod
+from functools import lru_cache
 
 import numpy as np
 
 from skhmmgmm._core.types import Array
 from skhmmgmm._model.factoring import Factored, Floor, factor_matrices
+
+_identity = lru_cache(1)(np.eye)
 
 
 class CovarianceType(ABC):
@@ -26,6 +29,10 @@ class CovarianceType(ABC):
     @abstractmethod
     def variances(self, covariances: Array) -> Array:
         """Return the diagonals, (K, d) or (1, d)."""
+
+    @abstractmethod
+    def widen(self, covariances: Array, amount: float) -> None:
+        """Add to every variance, in place."""
 
     @abstractmethod
     def counts(self, counts: Array) -> Array:
@@ -91,6 +98,9 @@ class Full(CovarianceType):
 
     def variances(self, covariances: Array) -> Array:
         return covariances.diagonal(0, 1, 2)
+
+    def widen(self, covariances: Array, amount: float) -> None:
+        covariances += amount * _identity(covariances.shape[1])
 
     def counts(self, counts: Array) -> Array:
         return counts[:, None, None]
@@ -168,6 +178,9 @@ class Diagonal(CovarianceType):
     def variances(self, covariances: Array) -> Array:
         return covariances
 
+    def widen(self, covariances: Array, amount: float) -> None:
+        covariances += amount
+
     def counts(self, counts: Array) -> Array:
         return counts[:, None]
 
@@ -206,8 +219,8 @@ class Spherical(Diagonal):
     def factor(self, covariances: Array, floor: Floor | None) -> Factored | None:
         if floor is not None:
             floor = Floor(floor.variances.sum() / floor.variances.size, floor.relative)
-        counts = np.ones(len(covariances))
-        return super().factor(self.average(covariances, counts), floor)
+        d = covariances.shape[1]
+        return super().factor(self.from_public(covariances.sum(axis=1) / d, d), floor)
 
     def directions(self, n_components: int, d: int) -> Array:
         return self.from_public(np.arange(n_components), d)
@@ -231,23 +244,3 @@ COVARIANCE_TYPES: dict[str, CovarianceType] = {
     "diag": Diagonal(),
     "spherical": Spherical(),
 }
-
-
-def correlated_noise(
-    covariances: Array, components: Array, random: np.random.Generator
-) -> Array:
-    """Draw a row (n, d) of zero mean from each of the named components (n,)."""
-    noise = random.standard_normal((len(components), covariances.shape[1]))
-    if covariances.ndim == 2:
-        return noise * np.sqrt(covariances)[components]
-    # Unlike Cholesky's, the symmetric root survives a flat covariance rounded to float32,
-    # and no eigenvector's sign changes it.
-    scales = np.sqrt(covariances.diagonal(0, 1, 2))[:, :, None]
-    values, vectors = np.linalg.eigh(covariances / scales / scales.mT)
-    roots = (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.mT * scales.mT
-    if len(roots) == 1:
-        return noise @ roots[0]
-    for k, root in enumerate(roots):
-        rows = np.flatnonzero(components == k)
-        noise[rows] = noise.take(rows, axis=0) @ root
-    return noise

@@ -89,9 +89,9 @@ def factor_matrices(covariances: Array, floor: Floor | None) -> Factored | None:
     """Return the likeliest matrices above the floor; None if they are not invertible."""
     covariances = np.ascontiguousarray(covariances)
     factors, n_held = np.zeros(covariances.shape), np.zeros(len(covariances), int)
-    bounds = floor or (np.zeros(covariances.shape[1]), 0.0)
+    variances, relative = floor or (np.zeros(covariances.shape[1]), 0.0)
     invert = _invert_cholesky if covariances.shape[1] < 100 else _invert_large
-    closeness = invert(covariances, *bounds, factors)
+    closeness = invert(covariances, variances, relative, factors)
     if not closeness.max() < 0.99:
         if floor is None or not np.isfinite(covariances).all():
             return None

@@ -73,11 +73,8 @@ class MixtureModel:
         steps = shifts / counts[:, None]
         covariances = self.kind.average(scatters - self.kind.outer(shifts, steps), counts)
         if self.ridge:
-            covariances += self._ridges(means)
+            self.kind.widen(covariances, self.ridge)
         return counts, means + steps, covariances
-
-    def _ridges(self, means: Array) -> Array:
-        return self.kind.diagonal(np.full(means.shape[1], self.ridge), 1)
 
     def update(self, means: Array, statistics: MixtureStatistics) -> Mixture:
         """Take EM's M step."""
@@ -86,7 +83,8 @@ class MixtureModel:
     def absorb(self, mixture: Mixture, batch: MixtureStatistics, rate: float) -> Mixture:
         """Take a step of online EM, in which the batch has the share `rate`."""
         counts = mixture.weights * (batch.counts.sum() * (1 - rate) / rate)
-        covariances = mixture.covariances - self._ridges(mixture.means)
+        covariances = mixture.covariances.copy()
+        self.kind.widen(covariances, -self.ridge)
         past = MixtureStatistics(0, counts, 0, covariances * self.kind.counts(counts))
         return self.update(mixture.means, add_up([past, batch]))
 

@@ -46,6 +46,8 @@ def _kernel_model(gaussians: Gaussians, dtype: Any) -> _KernelModel:
     weights, means, factors = gaussians
     shared = means.astype(dtype, "C"), log_peaks(gaussians).astype(dtype)
     if factors.ndim == 2:
+        if factors.shape[1] >= 8 and (factors == factors[:, :1]).all():  # spherical
+            factors = factors[:, :1]
         return _KernelModel(*shared, diagonal=factors.astype(dtype, "C"))
     if len(factors) < len(means):
         origin = int(weights.argmax())

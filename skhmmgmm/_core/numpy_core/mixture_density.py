@@ -9,6 +9,7 @@ import numpy as np
 from skhmmgmm._core.jit import subroutine
 from skhmmgmm._core.numpy_core.lanes import (
     fill,
+    four_zeros,
     is_single,
     larger,
     load,
@@ -17,7 +18,7 @@ from skhmmgmm._core.numpy_core.lanes import (
     where_below,
     width,
 )
-from skhmmgmm._core.numpy_core.lanes_math import exp, log
+from skhmmgmm._core.numpy_core.lanes_math import exp, log, transposed
 from skhmmgmm._core.types import Array
 
 
@@ -35,12 +36,20 @@ def load_tile(
         origins[count] = row
         count += complete
         row += 1
+    four, whole = four_zeros(X), X.shape[1] // 4 * 4
     # Four rows at a time: X is then read in order, which the prefetcher can follow.
     for first in range(0, count, 4):
         a, b = origins[first], origins[min(first + 1, count - 1)]
         c, d = origins[min(first + 2, count - 1)], origins[min(first + 3, count - 1)]
+        for i in range(0, whole, 4):
+            columns = transposed(
+                load(X, (a, i), four), load(X, (b, i), four),
+                load(X, (c, i), four), load(X, (d, i), four),
+            )  # fmt: skip
+            for place in range(4):
+                store(tile, (i + place, first), columns[place])
         t = np.uint64(first)
-        for j in range(np.uint64(X.shape[1])):
+        for j in range(np.uint64(whole), np.uint64(X.shape[1])):
             tile[j, t], tile[j, t + np.uint64(1)] = X[a, j], X[b, j]
             tile[j, t + np.uint64(2)], tile[j, t + np.uint64(3)] = X[c, j], X[d, j]
     return count, row
@@ -76,15 +85,34 @@ def whiten(
 
 
 @subroutine
-def scaled_distance(tile: Array, t: int, means: Array, k: int, scales: Array) -> Array:
-    """Return |(x - mean k) * scale k|^2 for a strip."""
-    distance = zero = strip_zeros(tile)
-    for j in range(means.shape[1]):
-        z = load(tile, (j, t), zero) - means[k, j]
+def scaled_distances(
+    tile: Array, t: int, means: Array, scales: Array, out: Array, place: int
+) -> None:
+    """Write |(x - mean k) * scale k|^2 for a strip, for every k.
+
+    `scales` is None, (K, d), or (K, 1) if all features have the same. Components go in
+    pairs, which share their loads and hide each other's latency.
+    """
+    zero, (n_components, d) = strip_zeros(tile), means.shape
+    for k in range(0, n_components, 2):
+        m = min(k + 1, n_components - 1)
+        first = second = zero
+        if scales is None or scales.shape[1] == 1:
+            for j in range(d):
+                x = load(tile, (j, t), zero)
+                a, b = x - means[k, j], x - means[m, j]
+                first, second = first + a * a, second + b * b
         if scales is not None:
-            z = z * scales[k, j]
-        distance = distance + z * z
-    return distance
+            if scales.shape[1] == 1:
+                first = first * scales[k, 0] * scales[k, 0]
+                second = second * scales[m, 0] * scales[m, 0]
+            else:
+                for j in range(d):
+                    x = load(tile, (j, t), zero)
+                    a, b = (x - means[k, j]) * scales[k, j], (x - means[m, j]) * scales[m, j]
+                    first, second = first + a * a, second + b * b
+        store(out, (k, place), first)
+        store(out, (m, place), second)
 
 
 @subroutine

@@ -48,14 +48,14 @@ def _respond(
     for t in range(0, count, step):
         if tied is not None:
             density.whiten(tile, t, means, origin, factor, 0, white)
-        for k in range(log_peaks.size):
-            if full is not None:
-                distance = density.whiten(tile, t, means, k, full, k, None)
-            if tied is not None:
-                distance = density.scaled_distance(white, 0, white_means, k, None)
-            if diagonal is not None:
-                distance = density.scaled_distance(tile, t, means, k, diagonal)
-            store(responsibilities, (k, t), distance)
+            density.scaled_distances(white, 0, white_means, None, responsibilities, t)
+        if diagonal is not None:
+            density.scaled_distances(tile, t, means, diagonal, responsibilities, t)
+        if full is not None:
+            for k in range(log_peaks.size):
+                store(
+                    responsibilities, (k, t), density.whiten(tile, t, means, k, full, k, None)
+                )
     density.normalise(responsibilities, count, log_peaks, hard, log_density)
 
 

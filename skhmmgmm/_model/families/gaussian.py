@@ -11,9 +11,10 @@ from skhmmgmm._core.numpy_core.mixture import NumpyMixtureData
 from skhmmgmm._core.tables import input_sums, linear, row_products
 from skhmmgmm._core.types import Array
 from skhmmgmm._model.bulk import require_resolved
-from skhmmgmm._model.covariance import CovarianceType, correlated_noise
+from skhmmgmm._model.covariance import CovarianceType
 from skhmmgmm._model.factoring import Floor
 from skhmmgmm._model.families.base import Arrays, Excerpt, Family, Starter, jitter
+from skhmmgmm._model.gaussian_draws import correlated_noise
 from skhmmgmm._model.partition import Sample, automatic_floor, k_means
 from skhmmgmm._model.regression import Basis, Preconditioner
 
