@@ -112,7 +112,7 @@ class HMMParameters(HMMMethods):
             array = given[name]
             if isinstance(array, list) and array and np.ndim(to_numpy(array[0])) == rank:
                 array = array[0]  # one for each output
-            if hasattr(array, "__len__") and getattr(array, "ndim", 1):
+            if hasattr(array, "__len__") and getattr(array, "ndim", None) != 0:
                 parameters.setdefault("n_components", len(array))
         return cls(**parameters)._adopt(X, given)
 
