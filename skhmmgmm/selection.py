@@ -26,7 +26,8 @@ class GaussianMixtureIC(MixtureMethods):
     Every candidate gets a quick fit, and those that could still win a thorough one. A
     fit with a collapsed component never wins over a sound one, and a component narrower
     than the data's rounding (variance under step^2 / 12) counts as collapsed. Nor does
-    a fit win by centring slightly wider components on the rounded values.
+    a fit win by centring slightly wider components on the rounded values, or on a few
+    rows that happen to lie nearly flat.
 
     Parameters
     ----------

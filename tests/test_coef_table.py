@@ -221,3 +221,21 @@ def test_float32_inputs_give_the_same_errors(device):
 
 def test_a_model_with_nothing_free_has_an_empty_table():
     assert table_of(classifier(n_components=1), X, LABELS * 0).shape == (0, 10)
+
+
+def test_errors_include_the_priors_bias():
+    random = np.random.default_rng(0)
+    inputs = random.normal(size=(200, 1)) + 0.1 * random.normal(size=(200, 2))
+    y = inputs @ [3, -3] + random.normal(size=200)
+    table = table_of(ConditionalHMMRegressor(1, alpha=0.3, tol=1e-13), inputs, y)
+    plain = sm.OLS(y, sm.add_constant(inputs)).fit()
+    bias = table.estimate - plain.params
+    assert (bias.abs() > 0.5 * plain.bse)[1:].all()
+    assert_allclose(table.std_error, np.hypot(plain.bse, bias), rtol=0.03)
+
+
+@pytest.mark.parametrize("alpha", [0, 1, 100])
+def test_the_start_of_a_single_sequence_has_no_error(alpha):
+    one, _, y = panel(1, 400)
+    table = table_of(regressor(alpha=alpha), one, y)
+    assert table.query("part == 'start'").std_error.isna().all()

@@ -187,3 +187,14 @@ def test_samples_follow_the_model_in_random_order(kind):
     assert_allclose(again.covariances_, model.covariances_, atol=0.12)
     assert_array_equal(model.sample(5)[0], model.sample(5, random_state=0)[0])
     assert not np.allclose(model.sample(5)[0], model.sample(5, random_state=1)[0])
+
+
+@pytest.mark.parametrize("d", [3, 30])
+def test_each_component_s_draws_are_distinct_and_have_its_covariance(d):
+    X = make_gaussian_mixture(2000, n_features=d, random_state=0).X
+    model = GaussianMixtureEM(3, n_init=1, random_state=0).fit(X)
+    rows, labels = model.sample(60_000)
+    assert len(np.unique(rows[:, 0])) == len(rows)
+    for k, factor in enumerate(model.precisions_cholesky_):
+        white = (rows[labels == k] - model.means_[k]) @ factor
+        assert_allclose(white.T @ white / len(white), np.eye(d), atol=0.06)

@@ -79,3 +79,16 @@ def test_gvhd_beats_scikit_learns_grid(shared):
 def test_bad_settings_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         GaussianMixtureIC(**options).fit(np.eye(5))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_five_rows_that_lie_nearly_flat_are_no_cluster(shared, seed):
+    X = shared("cholesterol.csv")
+    assert GaussianMixtureIC(random_state=seed).fit(X).best_params_["n_components"] == 1
+
+
+def test_five_rows_far_from_the_rest_are_a_cluster():
+    X = np.random.default_rng(0).normal(size=(105, 3))
+    X[100:] = X[100:] * 5 + 40
+    labels = GaussianMixtureIC(covariance_type="full", random_state=0).fit_predict(X)
+    assert labels.tolist() == [0] * 100 + [1] * 5

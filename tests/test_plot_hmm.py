@@ -250,6 +250,16 @@ def test_without_data_the_same_weights_have_no_intervals(kind, ax):
     assert not np.ptp(display.intervals_[2].get_segments(), axis=1).any()
 
 
+def test_weights_in_very_different_units_get_a_logarithmic_axis():
+    y = FRAME["light"] + FRAME["noise"] + np.random.default_rng(0).normal(1, size=400)
+    for unit, scale in (1, "linear"), (1e-4, "symlog"):
+        X = FRAME[["light", "noise"]] * [1, unit]
+        model, ax = ConditionalHMMRegressor(1).fit(X, y), Figure().subplots()
+        assert (
+            CoefficientDisplay.from_estimator(model, X, y, ax=ax).axes_[0].get_yscale() == scale
+        )
+
+
 def test_an_unidentified_weight_is_hollow_and_does_not_set_the_scale(ax):
     X = FRAME[["light", "noise"]].assign(twin=FRAME["noise"])
     y = 2 * X["light"] + 1e3 * X["noise"] + np.random.default_rng(0).normal(size=400)

@@ -246,8 +246,8 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
         Each row is a contrast in the units of X and y: a first state against state 0, a
         move against staying (if that is forbidden, against the first allowed move), a
         label against the first class. Errors come from the observed information of the
-        marginal likelihood, without the prior, and cost four passes per parameter;
-        there may be at most 5,000.
+        marginal likelihood, and include the bias that the prior causes. They cost four
+        passes per parameter; there may be at most 5,000.
 
         Parameters
         ----------

@@ -12,9 +12,10 @@ from skhmmgmm._core.types import Array
 from skhmmgmm._estimator.columns import Times, factorize, plain
 
 _CAUSES = (
-    "A shuffled or stratified split does this: use GroupKFold on the sequence ids, or "
-    "TimeSeriesSplit. So does a transformer that mixes or moves columns: pass the id "
-    "and time columns through it."
+    "A shuffled or stratified split does this, as does KFold: use GroupKFold on the "
+    "sequence ids, or TimeSeriesSplit. So does a transformer that mixes or moves columns: "
+    "pass the id and time columns through it. If the rows are of different sequences, name "
+    "their ids in sequence_col."
 )
 
 

@@ -14,6 +14,7 @@ from skhmmgmm._core.types import Array, to_numpy
 from skhmmgmm._estimator.columns import as_array, as_numbers, is_from
 
 _SCAN_NUMBERS = 2**20
+_FILL = "Impute it, as SimpleImputer does; if it is a lag, drop each sequence's first rows."
 
 
 class Numbers(NamedTuple):
@@ -45,7 +46,7 @@ class Table:
             raise ValueError(
                 f"X has shape {tuple(X.shape)}; it must be a 2D table (n_rows, "
                 f"n_columns){stack}. Reshape your data, with X.reshape(-1, 1) for one "
-                "feature or X.reshape(1, -1) for one row."
+                "feature (a Series has to_frame()) or X.reshape(1, -1) for one row."
             )
         self.leading, self.n_columns = tuple(X.shape[:-1]), X.shape[-1]
         self.n_rows = X.shape[0] * (X.shape[1] if ndim == 3 else 1)
@@ -158,7 +159,7 @@ class Table:
         has_nan, has_infinity = _scan(matrix, places)
         for found, what, remedy in (
             (has_infinity, "infinity", "Replace or drop such values."),
-            (None if allow_gaps else has_nan, "NaN", "Impute it, as SimpleImputer does."),
+            (None if allow_gaps else has_nan, "NaN", _FILL),
         ):
             if found is not None and found.any():
                 name = self.name(columns[found.argmax()])
@@ -184,7 +185,8 @@ class Table:
             except (ValueError, TypeError) as error:
                 raise (TypeError if isinstance(error, TypeError) else ValueError)(
                     f"Column {self.name(position)} of X cannot be a feature: {error}. "
-                    "Encode it as numbers (OneHotEncoder, for text), or leave it out."
+                    "Encode it as numbers (OneHotEncoder, for text), or leave it out. "
+                    "An HMM takes ids in sequence_col, and times in time_col."
                 ) from None
         return matrix.T
 

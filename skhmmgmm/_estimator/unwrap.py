@@ -8,7 +8,7 @@ from sklearn.pipeline import Pipeline
 
 def find_model(estimator: Any, *kinds: type) -> tuple[Any, list[Any]]:
     """Return the model of one of these kinds, and the transformers before it."""
-    steps = []
+    steps, given = [], estimator
     while not isinstance(estimator, kinds):
         if isinstance(estimator, Pipeline):
             steps += [s for _, s in estimator.steps[:-1] if s not in (None, "passthrough")]
@@ -18,8 +18,9 @@ def find_model(estimator: Any, *kinds: type) -> tuple[Any, list[Any]]:
         elif hasattr(estimator, "best_estimator_"):
             estimator = estimator.best_estimator_
         else:
+            holder = "" if given is estimator else f" in a {type(given).__name__}"
             raise TypeError(
-                f"Got a {type(estimator).__name__}, but need a "
+                f"Got a {type(estimator).__name__}{holder}, but need a "
                 f"{' or '.join(kind.__name__ for kind in kinds)}, or a Pipeline or a "
                 "search (fitted, with refit) that ends in one."
             )

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skhmmgmm._core.mixture import MixtureData
+from skhmmgmm._core.types import Array
 from skhmmgmm._fitting.ascent import Ascent
 from skhmmgmm._fitting.driver import Limits, finish
 from skhmmgmm._fitting.mixture import MixtureSearch, MixtureSettings
 from skhmmgmm._fitting.mixture_starts import StartingRows
+from skhmmgmm._model.covariance import CovarianceType
 from skhmmgmm._model.mixture import MixturePoint, n_parameters
 from skhmmgmm._model.rounding import find_rounding
 
@@ -26,7 +28,7 @@ _HOPE_PER_ROW = 0.02
 
 class Candidate(NamedTuple):
     """A fitted run, its criteria, how many of its axes collapsed, and how much of its
-    criteria it owes to the data's rounding.
+    criteria it owes to the data's rounding or to components of very few rows.
     """
 
     run: Ascent[MixturePoint]
@@ -65,7 +67,7 @@ class Selection:
         return sorted(range(len(self._grid)), key=lambda p: self.standing(self.candidates[p]))
 
     def is_degenerate(self) -> list[bool]:
-        """Tell which candidates collapsed, or would have won by the rounding alone."""
+        """Tell which candidates collapsed, or would have won by flattery alone."""
         best = min(self.candidates, key=self.standing).scores[self._criterion]
         return [
             own.n_collapsed > 0 or own.scores[self._criterion] < best for own in self.candidates
@@ -140,4 +142,21 @@ class Selection:
         # A spherical floor is an average, which one coarse column can exceed.
         n_collapsed = max(point.n_collapsed, int((variances < settings.least_variances).sum()))
         flattery = 2 * point.data.total_weight * inflation
+        if len(mixture.covariances) > 1:
+            flattery += _luck(
+                kind, mixture.weights * point.data.total_weight, mixture.covariances
+            )
         return Candidate(run, ending == "converged", n_collapsed, scores, flattery)
+
+
+def _luck(kind: CovarianceType, counts: Array, covariances: Array) -> float:
+    """Return what covariances of very few rows gain by chance, beyond any criterion's charge.
+
+    A few rows that lie nearly flat are always there to be found. This is AICc's excess over
+    AIC, for the components in which it is the larger part.
+    """
+    d = covariances.shape[1]
+    fewest = 2 + (d if covariances.ndim == 3 else 1)
+    few = counts[counts < 2 * fewest]
+    excess = np.maximum(few / np.maximum(few - fewest, 1) - 1, 0)
+    return float(2 * kind.n_parameters(1, d) * excess.sum())

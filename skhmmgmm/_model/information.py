@@ -131,7 +131,7 @@ class _Information:
         return np.nan_to_num(self._free(change) / (2 * size))
 
     def errors(self, basis: Basis, free: slice, is_logit: bool) -> Array:
-        """Return the standard errors of one regression's coefficients."""
+        """Return the errors of one regression's coefficients, the prior's bias included."""
         identity = np.eye(len(basis.prior))
         to_user, root = basis.to_user(identity).T, self.root[free]
         errors = self.plain_errors(basis, free)
@@ -140,11 +140,12 @@ class _Information:
         is_identified = lean < _MOST_LEAN * np.linalg.norm(scaled, axis=1)
         is_identified &= basis.is_estimable()
         # Where the prior moves an estimate by more than its error, it is the prior's.
-        is_identified &= np.abs(to_user @ self.newton_step[free]) < errors
+        bias = np.abs(to_user @ self.newton_step[free])
+        is_identified &= bias < errors
         if is_logit:
             standardised = basis.expand(identity).T @ root
             is_identified &= np.linalg.norm(standardised, axis=1) < _WIDEST_LOGIT
-        return np.where(is_identified, errors, np.nan)
+        return np.where(is_identified, np.hypot(errors, bias), np.nan)
 
 
 def contrasts(point: HMMPoint, user: list[Array], has_transitions: bool) -> Iterator[Contrast]:
@@ -160,6 +161,7 @@ def contrasts(point: HMMPoint, user: list[Array], has_transitions: bool) -> Iter
         )
     information = _Information(point, numbers)
     nearer = information.nearer_the_top()
+    n_sequences = point.statistics.parts[0][1].sum()
     for part, group, target, reference, free in regressions:
         coef = user[part][group]
         estimates = coef[target] - (0 if reference is None else coef[reference])
@@ -167,5 +169,8 @@ def contrasts(point: HMMPoint, user: list[Array], has_transitions: bool) -> Iter
         basis = model.bases[min(part, 2)]
         errors = information.errors(basis, free, is_logit)
         if is_logit:
-            errors[nearer.plain_errors(basis, free) > _MOST_WIDENING * errors] = np.nan
+            before, after = (own.plain_errors(basis, free) for own in (information, nearer))
+            errors[after > _MOST_WIDENING * before] = np.nan
+        if part == 0 and n_sequences < 1.5:  # the likelihood is linear in the start
+            errors[:] = np.nan
         yield Contrast(part, group, target, estimates, errors)

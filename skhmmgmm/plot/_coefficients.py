@@ -22,7 +22,8 @@ class CoefficientDisplay(Display):
 
     There is a panel for each label, output or state entered, and within a feature the
     states stand in order. A weight that the data do not identify is hollow, has no
-    interval and may lie outside the view.
+    interval and may lie outside the view. If the features' weights differ in size by
+    orders of magnitude, as in raw units, the axis is logarithmic away from 0.
 
     Parameters
     ----------
@@ -166,7 +167,9 @@ class CoefficientDisplay(Display):
             slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
             panel.set_xticks(range(len(names)), names, **(slant if is_crowded else {}))
         panel.set_xlim(-0.5, len(names) - 0.5)
-        _view_intervals(panel, *numbers[1:])
+        _view_intervals(panel, features, *numbers[1:])
+        if np.isnan(numbers[1]).any():
+            panel.set_xlabel("hollow: not identified", size="small", color="0.4")
         self._legend(
             sorted(set(states)), "from state" if self.part == "transition" else "state"
         )
@@ -192,9 +195,14 @@ def _estimates(model: Any) -> dict[str, Array]:
     return {name: table[name] for name in ("part", "state", "target", "feature", "estimate")}
 
 
-def _view_intervals(ax: Any, lower: Array, upper: Array) -> None:
-    """Keep weights that ran off to infinity from setting the scale."""
-    if np.isfinite(lower).any():
-        low, high = min(0, np.nanmin(lower)), max(0, np.nanmax(upper))
-        bottom, top = ax.get_ylim()
-        ax.set_ylim(max(bottom, 2 * low - high), min(top, 2 * high - low))
+def _view_intervals(ax: Any, features: Array, lower: Array, upper: Array) -> None:
+    """Keep small units, and weights that ran off to infinity, from setting the scale."""
+    sizes = np.maximum(np.abs(lower), np.abs(upper))
+    reaches = [sizes[(features == name) & (sizes > 0)].max() for name in {*features[sizes > 0]}]
+    if not reaches:
+        return
+    if max(reaches) > 100 * min(reaches):
+        ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(min(reaches))))
+    low, high = min(0, np.nanmin(lower)), max(0, np.nanmax(upper))
+    bottom, top = ax.get_ylim()
+    ax.set_ylim(max(bottom, 2 * low - high), min(top, 2 * high - low))
