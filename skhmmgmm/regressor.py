@@ -332,7 +332,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
 
     def _errors(self, table: Table, y: Any, sample_weight: Any) -> list[Errors]:
         means = to_numpy(self._core_rows(self._sequences(table, None), "mean"))
-        columns, _ = targets.target_columns(y, table.leading, n_outputs=self.n_outputs_)
+        columns = self._target_columns(y, table)
         weights = check_weights(sample_weight, table.leading)
         return [
             sum_errors(targets.outcomes(column, is_count=False), mean, weights)

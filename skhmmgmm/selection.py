@@ -127,6 +127,7 @@ class GaussianMixtureIC(MixtureMethods):
         criterion = checks.check_choice("criterion", self.criterion, CRITERIA)
         data = read_rows(self, X, sample_weight, self.device)
         grid = self._grid(data)
+        checks.check_counts(sample_weight, data.total_weight)
         settings = [read_settings(GaussianMixtureEM(**own), data.shape[1]) for own in grid]
         random = checks.generator(self.random_state)
         selection = Selection(data, settings, criterion, random, partial(run_jobs, self.n_jobs))

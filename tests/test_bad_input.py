@@ -272,3 +272,22 @@ def test_a_missing_extra_gives_its_install_command(model, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(ImportError, match=r"needs torch.*pip install"):
         model.fit(X, LABELS)
+
+
+def test_outputs_in_another_order_than_in_fit_are_refused():
+    y = pd.DataFrame({"u": OUTCOMES, "v": OUTCOMES[::-1] + 100})
+    model = regressor(warm_start=True).fit(X, y)
+    for method in model.log_likelihood, model.predict, model.score, model.fit:
+        with pytest.raises(ValueError, match="in that order"):
+            method(X, y[["v", "u"]])
+    assert model.log_likelihood(X, y.to_numpy()) == model.log_likelihood(X, y)
+
+
+def test_the_last_of_many_rows_is_checked_too():
+    rows = np.random.default_rng(0).normal(size=(600_000, 2))
+    model = GaussianMixtureEM().fit(rows[:100])
+    rows[-1] = np.nan
+    assert model.score_samples(rows)[-1] == pytest.approx(0)
+    rows[-1, 1] = np.inf
+    with pytest.raises(ValueError, match="infinity in column 1"):
+        model.predict(rows)

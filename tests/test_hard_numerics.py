@@ -204,3 +204,34 @@ def test_single_rows_beside_a_very_long_sequence(device):
         ].mean()
         < 0.01
     )
+
+
+@collapses
+@pytest.mark.parametrize("seed", [3, 5, 21, 32])
+def test_a_thin_covariance_survives_being_conditioned_on_gaps(seed, device):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(30, 3))
+    X[random.random(X.shape) < 0.4] = np.nan
+    model = GaussianMixtureEM(2, random_state=0, n_init=6, device=device).fit(X)
+    assert np.diff(model.lower_bounds_).min() > -1e-9
+    assert model.score(X) > model.lower_bound_ - 1e-2
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_outputs_that_a_steep_input_ties_together_fit_as_least_squares(seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(100, 2))
+    y = 30 * X[:, :1] * random.normal(size=5) + random.normal(size=(100, 5))
+    model = ConditionalHMMRegressor(1, alpha=0, tol=1e-12).fit(X, y)
+    design = np.c_[np.ones(100), X]
+    assert_allclose(model.predict(X), design @ np.linalg.lstsq(design, y)[0], atol=1e-3)
+    assert ConditionalHMMRegressor(1).fit(X, y).score(X, y) > model.score(X, y) - 0.01
+
+
+def test_a_weightless_row_does_not_count_however_far_it_lies(device):
+    X = np.random.default_rng(0).normal(size=(300, 3)).astype("f4")
+    model = GaussianMixtureEM(device=device).fit(X)
+    spoiled = np.r_[X, np.float32([[1e30, np.nan, 1e30]])]
+    assert_allclose(
+        model.score(spoiled, sample_weight=np.arange(301) < 300), model.score(X), 1e-6
+    )

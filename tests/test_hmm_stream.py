@@ -35,6 +35,7 @@ def model():
         (regressor(family="poisson"), PAIRS),
     ],
 )
+@pytest.mark.kernels
 def test_a_stream_equals_the_batch_result_and_survives_pickling(model, y):
     model = clone(model).set_params(tol=1e-3).fit(X, y)
     name = "predict_proba" if hasattr(model, "classes_") else "predict"
@@ -115,6 +116,7 @@ def test_a_later_fit_does_not_reach_a_stream():
     assert_allclose(stream.predict_proba(X.iloc[0]), wanted)
 
 
+@pytest.mark.kernels
 def test_a_state_returns_from_underflow_and_an_impossible_label_counts_as_missing():
     stream = ConditionalHMMClassifier.from_parameters(
         np.empty((1, 1, 0)),

@@ -92,3 +92,29 @@ def test_five_rows_far_from_the_rest_are_a_cluster():
     X[100:] = X[100:] * 5 + 40
     labels = GaussianMixtureIC(covariance_type="full", random_state=0).fit_predict(X)
     assert labels.tolist() == [0] * 100 + [1] * 5
+
+
+def test_noise_and_filled_gaps_do_not_hide_the_rounding():
+    random = np.random.default_rng(0)
+    before, after = random.normal(70, 0.1, (2, 1000, 1)).round(1)
+    filled = random.normal(0, 1.5, (1000, 1)).round()
+    filled[:3] = filled.mean()
+    for X in after - before, filled:
+        assert GaussianMixtureIC(random_state=0).fit(X).best_params_["n_components"] == 1
+
+
+@pytest.mark.filterwarnings("ignore::skhmmgmm.exceptions.DegenerateWarning")
+@pytest.mark.parametrize("share", [0, 0.03])
+def test_a_column_that_hardly_varies_changes_no_cluster(share):
+    random = np.random.default_rng(0)
+    labels = np.arange(500) >= 300
+    X = np.c_[random.normal(size=(500, 3)) + 6 * labels[:, None], random.random(500) < share]
+    assert_array_equal(GaussianMixtureIC(4, random_state=0).fit_predict(X), labels)
+
+
+def test_criteria_refuse_weights_that_are_shares():
+    X, shares = load_iris().data, np.full(150, 1 / 150)
+    search = GaussianMixtureIC(1).fit(X)
+    for method in search.fit, search.bic, search.aic:
+        with pytest.raises(ValueError, match="sums to 1"):
+            method(X, sample_weight=shares)

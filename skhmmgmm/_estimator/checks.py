@@ -130,6 +130,15 @@ def check_weights(sample_weight: Any, shape: tuple[int, ...]) -> Array | None:
     return weights.ravel()
 
 
+def check_counts(sample_weight: Any, total: float) -> None:
+    """Refuse weights that cannot be counts, where their sum is the sample size."""
+    if sample_weight is not None and total < 2:
+        raise ValueError(
+            f"sample_weight sums to {total:g}, which an information criterion takes as the "
+            "number of rows. Pass counts, or scale the weights to a mean of 1."
+        )
+
+
 def check_size(n_parameters: int, remedy: str) -> None:
     """Refuse a model that is too large, before anything large is allocated."""
     if n_parameters > MOST_PARAMETERS:

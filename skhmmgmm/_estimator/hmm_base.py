@@ -21,6 +21,7 @@ from skhmmgmm._estimator.ordering import Order
 from skhmmgmm._estimator.progress import run_fit
 from skhmmgmm._estimator.table import Table
 from skhmmgmm._estimator.targets import (
+    column_names,
     output_names,
     stack_columns,
     target_columns,
@@ -103,7 +104,9 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
         earlier = self._identity() if is_warm and self.__sklearn_is_fitted__() else None
         start = None if earlier is None else self._coefficients()
 
+        outputs = column_names(y, [] if start is None else self._layout["outputs"])
         data = self._training_data(X, y, known_states, mask, reset=start is None)
+        self._layout["outputs"] = outputs
         if earlier not in (None, self._identity()) or (
             start and len(start.transition) != len(mask)
         ):

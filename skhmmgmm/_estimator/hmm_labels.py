@@ -164,6 +164,6 @@ class LabelHMM(BaseHMM):
     ) -> tuple[float, ...]:
         """Return the weight of the labelled rows, and of those that are predicted wrong."""
         predicted = self._likeliest(self._sequences(table, y if as_history else None))
-        columns, _ = targets.target_columns(y, table.leading, n_outputs=self.n_outputs_)
+        columns = self._target_columns(y, table)
         weights = check_weights(sample_weight, table.leading)
         return sum_misses(columns, self._each(self.classes_), predicted, weights)

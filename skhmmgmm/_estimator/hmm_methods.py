@@ -22,7 +22,7 @@ from skhmmgmm._estimator.devices import hold_sequences, like_input
 from skhmmgmm._estimator.history import past_targets
 from skhmmgmm._estimator.layout import DECLARE_ORDER, Layout, order_rows
 from skhmmgmm._estimator.table import Table
-from skhmmgmm._estimator.targets import stack_columns, target_columns
+from skhmmgmm._estimator.targets import column_names, stack_columns, target_columns
 from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.hmm import Coefficients
 from skhmmgmm._model.regression import join, plain_inputs
@@ -117,8 +117,12 @@ class HMMMethods(ABC):
         self._require_transitions()
         return deepcopy(self).set_callbacks()  # type: ignore[attr-defined]
 
+    def _target_columns(self, y: Any, table: Table) -> list[Any]:
+        column_names(y, self._layout["outputs"])
+        return target_columns(y, table.leading, n_outputs=self.n_outputs_)[0]
+
     def _targets(self, y: Any, table: Table) -> Array:
-        columns, _ = target_columns(y, table.leading, n_outputs=self.n_outputs_)
+        columns = self._target_columns(y, table)
         return stack_columns([self._encode(c, j) for j, c in enumerate(columns)])
 
     def _sequences(self, table: Table, y: Any, reads: Reads = "history") -> Sequences:

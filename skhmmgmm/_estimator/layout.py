@@ -24,7 +24,7 @@ class Layout(TypedDict):
     """Positions in X, but for `parts`, which holds three arrays of places in `features`.
 
     `form` is "table", "stack" or "bare" as X was in `fit`, or "any" for a model that was
-    given its parameters and has no time column.
+    given its parameters and has no time column. `outputs` names y's columns, if it had any.
     """
 
     form: str
@@ -35,6 +35,7 @@ class Layout(TypedDict):
     parts: list[Array]
     step: float | None
     time_kind: str | None
+    outputs: list[str]
 
 
 def learn_layout(estimator: Any, table: Table, form: str | None = None) -> Layout:
@@ -82,6 +83,7 @@ def learn_layout(estimator: Any, table: Table, form: str | None = None) -> Layou
         parts=[(is_feature.cumsum() - 1)[columns] for columns in chosen],
         step=None,
         time_kind=None,
+        outputs=[],
     )
 
 

@@ -162,7 +162,9 @@ class MixtureMethods(DensityMixin, BaseEstimator):
         -------
         aic : float
         """
-        return -2 * self._log_likelihood(X, sample_weight)[0] + 2 * self._n_parameters()
+        evidence, n_rows = self._log_likelihood(X, sample_weight)
+        checks.check_counts(sample_weight, n_rows)
+        return -2 * evidence + 2 * self._n_parameters()
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
         """Return the Bayesian information criterion; lower is better.
@@ -178,6 +180,7 @@ class MixtureMethods(DensityMixin, BaseEstimator):
         bic : float
         """
         evidence, n_rows = self._log_likelihood(X, sample_weight)
+        checks.check_counts(sample_weight, n_rows)
         return -2 * evidence + self._n_parameters() * float(np.log(n_rows))
 
     def sample(self, n_samples: int = 1, *, random_state: Any = None) -> tuple[Array, Array]:

@@ -52,6 +52,16 @@ def target_columns(
     return list(values.reshape(-1, shape[-1]).T), True
 
 
+def column_names(y: Any, known: list[str]) -> list[str]:
+    """Return the names of y's columns, if it has any; they may not be `known` reordered."""
+    names = list(map(str, getattr(y, "columns", ())))
+    if names != known and sorted(names) == sorted(known):
+        raise ValueError(
+            f"y's columns are {names}, but were {known} in fit. Pass them in that order."
+        )
+    return names
+
+
 def output_names(y: Any, n_outputs: int) -> list[Any]:
     """Return the names of y's columns, or make some up."""
     if len(names := list(getattr(y, "columns", ()))) == n_outputs:

@@ -50,8 +50,11 @@ class Selection:
         run_all: Callable[[Any, Iterable[Any]], list[Any]],
     ) -> None:
         self._criterion, self._run_all = criterion, run_all
-        self._rounding = find_rounding(data.draw(4096, random).values, data.dtype)
+        values = np.ma.masked_invalid(data.draw(4096, random).values)
+        self._rounding = find_rounding(values.data, data.dtype)
         least = self._rounding.variances
+        # Where all the data are this narrow, it is no component's fault.
+        self._is_flat = (self._rounding.steps == 0) | (values.var(axis=0).filled(0) < least)
         self._grid = [replace(settings, least_variances=least) for settings in grid]
         self._rows = StartingRows(data, max(own.n_components for own in grid), random)
         self._rows.local  # noqa: B018  (drawn once, before threads share it)
@@ -139,8 +142,10 @@ class Selection:
             scores["icl"] = scores["bic"] + 2 * point.data.entropy(mixture.gaussians)
         variances = kind.variances(mixture.covariances)
         inflation = self._rounding.inflation(mixture.weights, mixture.means, variances)
+        n_held = np.maximum(mixture.n_held - self._is_flat.sum(), 0)
         # A spherical floor is an average, which one coarse column can exceed.
-        n_collapsed = max(point.n_collapsed, int((variances < settings.least_variances).sum()))
+        is_narrow = (variances < settings.least_variances) & ~self._is_flat
+        n_collapsed = int(max(n_held.sum(), is_narrow.sum()))
         flattery = 2 * point.data.total_weight * inflation
         if len(mixture.covariances) > 1:
             flattery += _luck(

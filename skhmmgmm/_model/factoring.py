@@ -82,7 +82,11 @@ def _hold(covariance: Array, floor: Floor) -> tuple[Array, Array, int]:
     # Factoring the root, not the product, keeps the thin axes accurate.
     upper = np.flip(np.linalg.qr((vectors / roots).T[:, ::-1], mode="r")).T
     root = vectors * roots * unit[:, None]
-    return root @ root.T, upper * np.sign(upper.diagonal()) / unit[:, None], n_held
+    held = root @ root.T
+    # Mending an indefinite matrix can raise its diagonal, and with it the floor.
+    if (floor.relative * held.diagonal() > 4 * unit**2).any():
+        return _hold(held, floor)
+    return held, upper * np.sign(upper.diagonal()) / unit[:, None], n_held
 
 
 def factor_matrices(covariances: Array, floor: Floor | None) -> Factored | None:

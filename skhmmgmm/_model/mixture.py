@@ -184,7 +184,9 @@ class MixturePoint:
         )
 
     def updated(self) -> "MixturePoint":
-        return MixturePoint(self.model, self.data, self.following)
+        point = MixturePoint(self.model, self.data, self.following)
+        # On the floor, rounding and the floor's relative part can outweigh EM's last gains.
+        return self if self.n_collapsed and point.objective < self.objective else point
 
     def moved(self, step: Array) -> "MixturePoint | None":
         logits, means, covariances = self._split(self.position + step)

@@ -8,7 +8,7 @@ from skhmmgmm._core.types import Array
 
 
 class Rounding(NamedTuple):
-    """Each column's least spacing between values (0 if it has one), and one such value."""
+    """Each column's step between values (0 if it has one value), and a value on its grid."""
 
     steps: Array
     origins: Array
@@ -33,8 +33,27 @@ class Rounding(NamedTuple):
 
 def find_rounding(values: Array, dtype: Any) -> Rounding:
     """Read the rounding off some rows (n, d), which may have gaps."""
-    values = np.sort(values, axis=0)
-    spacings = np.diff(values, axis=0)
-    noise = 4 * np.finfo(dtype).eps * np.abs(values[1:])
-    steps = np.where(spacings > noise, spacings, np.inf).min(axis=0, initial=np.inf)
-    return Rounding(np.where(steps < 1e150, steps, 0), np.nan_to_num(values[0]))
+    columns = (column[column == column] for column in values.T)
+    grids = np.array([_grid(column, float(np.finfo(dtype).eps)) for column in columns])
+    return Rounding(np.where(grids[:, 0] < 1e150, grids[:, 0], 0), grids[:, 1])
+
+
+def _grid(column: Array, epsilon: float) -> tuple[float, float]:
+    """Return the usual spacing if nearly all values keep to it, and else the least."""
+    levels = np.unique(column)
+    spacings = np.diff(levels)
+    real = spacings > 4 * epsilon * np.abs(levels[1:])
+    if not real.any():
+        return 0.0, 0.0
+    origins, spacings = levels[1:][real], spacings[real]
+    order = np.argsort(spacings)
+    if len(order) >= 3 and 2 * len(levels) <= len(column):
+        # Arithmetic on rounded values leaves noise, and filled gaps lie off the grid.
+        wide = order[spacings[order] > 1e-9 * spacings[order[-3]]]
+        step, origin = spacings[wide[len(wide) // 2]], origins[wide[len(wide) // 2]]
+        places = (levels - origin) / step
+        on_grid = np.abs(places - places.round()) < 1e-4
+        n_strays = len(levels) - on_grid.sum()
+        if n_strays <= 2 + len(column) // 100 and len(set(places[on_grid].round())) >= 4:
+            return step, origin
+    return spacings[order[0]], origins[order[0]]

@@ -8,7 +8,6 @@ from skhmmgmm._core.types import Array
 from skhmmgmm._estimator.columns import as_times, factorize, is_from
 from skhmmgmm._estimator.layout import DECLARE_ORDER
 from skhmmgmm._estimator.table import Table
-from skhmmgmm._estimator.targets import target_columns
 from skhmmgmm._estimator.unwrap import transformed
 from skhmmgmm.plot._source import input_names, known_names, take
 
@@ -26,7 +25,7 @@ class OneSequence(NamedTuple):
 def pick_sequence(model: Any, steps: list[Any], X: Any, y: Any, sequence: Any) -> OneSequence:
     """Return the sequence with this id, or place in a stack; None is the first."""
     table = model._table(transformed(X, steps))
-    columns, _ = target_columns(y, table.leading, n_outputs=model.n_outputs_)
+    columns = model._target_columns(y, table)
     if len(table.leading) == 2:
         count, length = table.leading
         if sequence not in (None, *range(count)):

@@ -223,7 +223,7 @@ class NumpyMixtureData:
 
     def _total(self, values: Array) -> float:
         if self._weights.size:
-            values = values * self._weights
+            values = np.where(self._weights > 0, values, 0) * self._weights
         return float(values.sum(dtype=np.float64))
 
     def log_likelihood(self, gaussians: Gaussians) -> float:

@@ -58,13 +58,19 @@ def components_last(gaussians: Gaussians) -> ComponentsLast:
 
 
 @subroutine
-def _invert(matrix: Array, size: int, k: int, zero: Array) -> Array:
-    """Invert positive definite matrices in place; return their log-determinants."""
-    log_determinant = zero
+def _invert(matrix: Array, size: int, k: int, sides: Array, first: int) -> Array:
+    """Invert positive definite matrices in place; return their log-determinants.
+
+    It also solves for the right sides that begin at row `first`: multiplying them by the
+    inverse would lose a thin axis.
+    """
+    log_determinant = zero = register_zeros(matrix)
     for p in range(size):
         pivot = load(matrix, (p * size + p, k), zero)
         log_determinant = log_determinant + log(pivot)
         inverse = 1.0 / pivot
+        side = load(sides, (first + p, k), zero) * inverse
+        store(sides, (first + p, k), side)
         store(matrix, (p * size + p, k), fill(zero, 1.0))
         for j in range(p * size, (p + 1) * size):
             store(matrix, (j, k), load(matrix, (j, k), zero) * inverse)
@@ -72,6 +78,7 @@ def _invert(matrix: Array, size: int, k: int, zero: Array) -> Array:
             if i != p:
                 multiple = load(matrix, (i * size + p, k), zero)
                 store(matrix, (i * size + p, k), zero)
+                _add(sides, first + i, k, 0.0 - multiple * side)
                 for j in range(size):
                     change = 0.0 - multiple * load(matrix, (p * size + j, k), zero)
                     _add(matrix, i * size + j, k, change)
@@ -99,11 +106,9 @@ def _complete_correlated(
         for b in range(size):
             precision = load(model.precisions, (gaps[a] * d + gaps[b], k), zero)
             store(spreads, (a * size + b, k), precision)
-    distance = _invert(spreads, size, k, zero)
+    distance = _invert(spreads, size, k, deviations, d)
     for a in range(size):
-        for b in range(size):
-            pull = load(deviations, (d + b, k), zero)
-            _add(deviations, gaps[a], k, pull * load(spreads, (a * size + b, k), zero))
+        store(deviations, (gaps[a], k), load(deviations, (d + a, k), zero))
     for i in range(d):
         z = zero
         for j in range(i + 1):
@@ -152,8 +157,10 @@ def _add_moments(
             _add(scatters, gaps[a], k, share * load(spreads, (a, k), share))
             continue
         for b in range(a + 1):
+            # Rounding errors spare a thin axis only in both triangles together.
             spread = load(spreads, (a * size + b, k), share)
-            _add(scatters, gaps[a] * d + gaps[b], k, share * spread)
+            spread = spread + load(spreads, (b * size + a, k), share)
+            _add(scatters, gaps[a] * d + gaps[b], k, 0.5 * share * spread)
 
 
 @subroutine

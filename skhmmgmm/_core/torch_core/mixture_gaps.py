@@ -54,10 +54,13 @@ class GapPass:
             cells = gaps[:, :, None] * means.shape[1] + gaps[:, None]
             precisions = self._precisions.flatten(1)[:, cells]
             spreads = torch.linalg.inv_ex(precisions).inverse
+            spreads = (spreads + spreads.mT) / 2  # either triangle alone blurs a thin axis
             log_volumes = torch.linalg.slogdet(precisions).logabsdet / 2
             places = gaps.T.expand(len(means), -1, -1)
             pulls = (self._precisions @ deviations).gather(1, places)
-            deviations.scatter_(1, places, -(spreads * pulls.mT[:, :, None]).sum(3).mT)
+            # Multiplying by the inverse would lose a thin axis.
+            solved = torch.linalg.solve_ex(precisions, pulls.mT[..., None]).result
+            deviations.scatter_(1, places, -solved[..., 0].mT)
         peaks = peaks[:, None] - log_volumes + self._n_gaps * LOG_ROOT_TWO_PI
         posterior = normalise(squared_distances(deviations, factors), peaks, hard)
         return _Completed(posterior, deviations, spreads.flatten(2), cells.flatten(1))

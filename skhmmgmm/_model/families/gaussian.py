@@ -116,9 +116,10 @@ class Gaussian(Family):
         spreads = []
         for gaps, rows in outcomes.patterns:  # fill gaps with their conditional means
             pulls = factors[:, gaps] @ factors.mT
-            spreads.append(xp.linalg.inv(pulls[:, :, gaps]))
+            spread = xp.linalg.inv(pulls[:, :, gaps])
+            spreads.append((spread + spread.mT) / 2)
             residuals[:, gaps[:, None], rows] = 0
-            filled = -spreads[-1] @ (pulls @ residuals[:, :, rows])
+            filled = -xp.linalg.solve(pulls[:, :, gaps], pulls @ residuals[:, :, rows])
             residuals[:, gaps[:, None], rows] = filled
         if self.n_means == 1:
             result = residuals[:, 0] * factors[:, 0]
