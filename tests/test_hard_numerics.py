@@ -1,5 +1,7 @@
 """Data that breaks careless arithmetic: every fit stays finite, normalised and uphill."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,6 +9,8 @@ from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
 from skhmmgmm import ConditionalHMMClassifier, ConditionalHMMRegressor, GaussianMixtureEM
+from skhmmgmm._fitting.ascent import Ascent
+from skhmmgmm._fitting.driver import Limits, finish
 from skhmmgmm.datasets import make_conditional_hmm, make_gaussian_mixture
 from skhmmgmm.exceptions import DegenerateWarning
 
@@ -235,3 +239,15 @@ def test_a_weightless_row_does_not_count_however_far_it_lies(device):
     assert_allclose(
         model.score(spoiled, sample_weight=np.arange(301) < 300), model.score(X), 1e-6
     )
+
+
+@pytest.mark.parametrize(("drift", "ending"), [(0, "converged"), (2e-6, "ran out")])
+def test_a_run_that_only_jitters_has_converged_but_one_that_also_climbs_has_not(drift, ending):
+    def point(step):
+        objective = drift * step + [0, 5e-7, 12e-7, 9e-7][step % 4] * 3
+        return SimpleNamespace(
+            objective=objective, resolution=1e-8, updated=lambda: point(step + 1)
+        )
+
+    run = Ascent(point(0), accelerate=False)
+    assert finish(run, Limits(100, 1e-7), lambda run: not run.step()) == ending

@@ -142,7 +142,8 @@ def test_ctrl_c_stops_a_fit_and_leaves_the_earlier_one(model, endless, X, y):
     before, threads = pickle.dumps(model.set_params(**endless)), blas_threads()
     handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        # It repeats, since Python drops an interrupt that lands in a finaliser.
+        signal.setitimer(signal.ITIMER_REAL, 0.2, 5)
         with pytest.raises(KeyboardInterrupt):
             model.fit(X, y)
     finally:

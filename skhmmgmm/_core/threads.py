@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
@@ -150,11 +150,20 @@ def run_jobs(
         return list(map(function, tasks))
     context = copy_context()  # holds NumPy's error state too
     context.run(_abandoned.set, abandoned)
-    with ThreadPoolExecutor(n_threads) as jobs:
-        try:
-            return list(jobs.map(lambda task: context.copy().run(function, task), tasks))
-        finally:
-            abandoned.set()
+    jobs = ThreadPoolExecutor(n_threads)
+    try:
+        futures = [jobs.submit(context.copy().run, function, task) for task in tasks]
+        return list(map(_interruptible_result, futures))
+    finally:
+        abandoned.set()
+        jobs.shutdown(cancel_futures=True)
+
+
+def _interruptible_result(future: Future[Result]) -> Result:
+    # A signal does not end an untimed wait on Windows, or if it reaches another thread.
+    while not future.done():
+        wait([future], timeout=0.1)
+    return future.result()
 
 
 def stop_if_abandoned() -> None:

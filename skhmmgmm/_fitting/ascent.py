@@ -112,6 +112,9 @@ class Ascent(Generic[P]):
         last = abs(history[-1] - history[-2])
         if last <= self.point.resolution:
             return 0.0
+        # Twenty steps that together move less than the last one lost are rounding.
+        if self.n_steps >= 20 and abs(history[-1] - history[-21]) < history[-2] - history[-1]:
+            return 0.0
         if self.n_steps < 2:
             return math.inf
         span = min(2, self.n_steps // 2)

@@ -13,6 +13,7 @@ from skhmmgmm._model.factoring import Floor
 from skhmmgmm._model.point import logarithmic_mean
 
 _EPSILON = float(np.finfo(float).eps)
+_MOST_MENDING_STEPS = 20
 
 
 class Mixture(NamedTuple):
@@ -184,9 +185,15 @@ class MixturePoint:
         )
 
     def updated(self) -> "MixturePoint":
-        point = MixturePoint(self.model, self.data, self.following)
-        # On the floor, rounding and the floor's relative part can outweigh EM's last gains.
-        return self if self.n_collapsed and point.objective < self.objective else point
+        point, least = self, self.objective - 100 * self.resolution
+        # Under a floor, only rounding makes EM's step lose. After a mean has let go of a far
+        # outlier, further steps mend that; at a covariance as thin as rounding, the run ends.
+        for _ in range(_MOST_MENDING_STEPS):
+            point = MixturePoint(self.model, self.data, point.following)
+            if self.model.floor is None or not point.objective < least:
+                return point
+        self.following = self.mixture
+        return self
 
     def moved(self, step: Array) -> "MixturePoint | None":
         logits, means, covariances = self._split(self.position + step)
