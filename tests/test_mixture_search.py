@@ -118,3 +118,12 @@ def test_criteria_refuse_weights_that_are_shares():
     for method in search.fit, search.bic, search.aic:
         with pytest.raises(ValueError, match="sums to 1"):
             method(X, sample_weight=shares)
+
+
+@pytest.mark.filterwarnings("ignore::skhmmgmm.exceptions.DegenerateWarning")
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_column_of_totals_changes_no_cluster(dtype):
+    labels = np.arange(500) >= 300
+    X = np.random.default_rng(0).normal(size=(500, 2)) + 9 * labels[:, None] * [1, 0]
+    X = np.c_[X, X.sum(axis=1)].astype(dtype)
+    assert_array_equal(GaussianMixtureIC(4, random_state=0).fit_predict(X), labels)

@@ -226,3 +226,21 @@ def test_y_keeps_its_output_axis():
         model.set_params(family="poisson").fit(X, X["a"] // 2 + X["t"] % 2),
         "emission_covariance_",
     )
+
+
+@pytest.mark.parametrize("held", ["cpu", "torch:cpu", "shuffled", "dask"])
+def test_a_regime_too_rare_for_a_random_excerpt_gets_its_state(held):
+    random = np.random.default_rng(0)
+    states = np.cumsum(random.random(150_000) < 0.02) % 2
+    states[77_000:77_100] = 2
+    y = np.array([0, 3, 12])[states] + random.normal(size=len(states))
+    X = np.c_[np.divmod(np.arange(len(y)), 5000)]
+    model = ConditionalHMMRegressor(3, sequence_col=0, time_col=1, tol=1e-5, random_state=0)
+    if held == "shuffled":
+        order = random.permutation(len(y))
+        X, y = X[order], y[order]
+    elif held == "dask":
+        X = pytest.importorskip("dask.array").from_array(X, (40_000, -1))
+    else:
+        model.set_params(device=held)
+    assert_allclose(np.sort(model.fit(X, y).emission_intercept_[:, 0]), [0, 3, 12], atol=0.3)

@@ -157,6 +157,13 @@ class Sequences(NamedTuple):
         return slice(first, last) if self.order is None else self.order[first:last]
 
 
+class Unusual(NamedTuple):
+    """A dense stretch, and how far its log-likelihood per row is from the median one's."""
+
+    deviation: float
+    stretch: Sequences
+
+
 class HMMData(Protocol):
     """Sequences held by a core.
 
@@ -191,6 +198,9 @@ class HMMData(Protocol):
 
     def excerpt(self, size: int, random: np.random.Generator) -> Sequences:
         """Return about `size` rows, in stretches, in NumPy arrays; all, if no more."""
+
+    def unusual(self, structure: Structure, parameters: Parameters) -> list[Unusual]:
+        """Return a few stretches, if any, that the model explains unlike the others."""
 
     def holding(self, sequences: Sequences) -> "HeldSequences":
         """Return other sequences, held in this process; on the same device, if here."""

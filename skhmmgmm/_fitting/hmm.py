@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from skhmmgmm._core.excerpts import end_to_end
 from skhmmgmm._core.hmm import HMMData, Sequences
 from skhmmgmm._core.numpy_core.hmm_blocks import design_of, gather
 from skhmmgmm._core.types import Array
@@ -34,8 +35,11 @@ class HMMSearch:
         random: np.random.Generator,
     ) -> None:
         self.model, self.data, self.limits, self.random = model, data, limits, random
-        self._excerpt = data.excerpt(self._excerpt_size(), random)
-        held = data.holding(self._excerpt)
+        self._prepare(data.excerpt(self._excerpt_size(), random))
+
+    def _prepare(self, excerpt: Sequences) -> None:
+        data, self._excerpt = self.data, excerpt
+        held = data.holding(excerpt)
         # Starts race in this process, even where a cluster holds the same few rows.
         is_same = held.n_rows == data.n_rows and type(held) is type(data)
         self._local = data if is_same else held
@@ -161,8 +165,7 @@ class HMMSearch:
         """Return a run on all the data from the given parameters."""
         return self._run(self.model, start, self.data)
 
-    def best_run(self, n_init: int | None) -> Run:
-        """Return the most promising of `n_init` runs (None for "auto"), on all the data."""
+    def _best_on_excerpt(self, n_init: int | None) -> Run:
         n_states = self.model.n_states
         count = 1 if n_states == 1 else n_init or _N_STARTS
         best = self._winner(self._starts(count))
@@ -174,6 +177,18 @@ class HMMSearch:
                 self.limits,
                 patience=min(n_states - 2, 3),
             )
+        return best if self._local is self.data else settle(best, self.limits)
+
+    def best_run(self, n_init: int | None) -> Run:
+        """Return the most promising of `n_init` runs (None for "auto"), on all the data."""
+        model, best = self.model, self._best_on_excerpt(n_init)
         if self._local is self.data:
             return best
-        return self.resumed(settle(best, self.limits).point.coordinates)
+        finalists = [best.point.coordinates]
+        if n_init != 1 and model.n_states > 1 and self._local.n_rows < self.data.n_rows:
+            # The excerpt may have missed a rare regime altogether.
+            unusual = self.data.unusual(model.structure, model.parameters(finalists[0]))
+            if unusual:
+                self._prepare(end_to_end([*(own.stretch for own in unusual), self._excerpt]))
+                finalists.append(self._best_on_excerpt(n_init).point.coordinates)
+        return race(map(self.resumed, finalists), _FIRST_ROUND, self.limits)

@@ -55,6 +55,10 @@ class Selection:
         least = self._rounding.variances
         # Where all the data are this narrow, it is no component's fault.
         self._is_flat = (self._rounding.steps == 0) | (values.var(axis=0).filled(0) < least)
+        varied = values[:, ~self._is_flat]
+        self._n_dependent = _count_dependent(np.ma.compress_rows(varied), data.dtype)
+        if self._n_dependent:  # the likelihood then follows the floor, which all must share
+            least = np.maximum(least, 1e-7 * values.var(axis=0).filled(0))
         self._grid = [replace(settings, least_variances=least) for settings in grid]
         self._rows = StartingRows(data, max(own.n_components for own in grid), random)
         self._rows.local  # noqa: B018  (drawn once, before threads share it)
@@ -142,7 +146,8 @@ class Selection:
             scores["icl"] = scores["bic"] + 2 * point.data.entropy(mixture.gaussians)
         variances = kind.variances(mixture.covariances)
         inflation = self._rounding.inflation(mixture.weights, mixture.means, variances)
-        n_held = np.maximum(mixture.n_held - self._is_flat.sum(), 0)
+        n_flat = self._is_flat.sum() + self._n_dependent * (mixture.covariances.ndim == 3)
+        n_held = np.maximum(mixture.n_held - n_flat, 0)
         # A spherical floor is an average, which one coarse column can exceed.
         is_narrow = (variances < settings.least_variances) & ~self._is_flat
         n_collapsed = int(max(n_held.sum(), is_narrow.sum()))
@@ -152,6 +157,16 @@ class Selection:
                 kind, mixture.weights * point.data.total_weight, mixture.covariances
             )
         return Candidate(run, ending == "converged", n_collapsed, scores, flattery)
+
+
+def _count_dependent(rows: Array, dtype: Any) -> int:
+    """Count the columns that others determine exactly, if the rows are enough to tell."""
+    d = rows.shape[1]
+    if d < 2 or len(np.unique(rows @ np.cos(np.arange(d)))) < 5 * d:
+        return 0
+    centred = rows - rows.mean(axis=0)
+    sizes = np.linalg.svdvals(np.nan_to_num(centred / np.linalg.norm(centred, axis=0)))
+    return int((sizes < 100 * np.finfo(dtype).eps).sum())
 
 
 def _luck(kind: CovarianceType, counts: Array, covariances: Array) -> float:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from skhmmgmm._core.dask_core.partitions import Partitions
+from skhmmgmm._core.excerpts import dense, end_to_end, most_unusual
 from skhmmgmm._core.hmm import (
     HeldSequences,
     HMMStatistics,
@@ -15,6 +16,7 @@ from skhmmgmm._core.hmm import (
     Parameters,
     Sequences,
     Structure,
+    Unusual,
 )
 from skhmmgmm._core.numpy_core.hmm import NumpyHMMData
 from skhmmgmm._core.sampling import allot, choose_stretches, count_stretches, stretch_borders
@@ -65,12 +67,15 @@ class DaskHMMData:
 
     def excerpt(self, size: int, random: np.random.Generator) -> Sequences:
         if self.n_rows <= size:
-            return self.parts.map(_dense).total(_end_to_end)
+            return self.parts.map(_dense).total(end_to_end)
         found = self.parts.map(partial(_n_stretches, size)).compute()
         available = np.array([count or 0 for count in found])
         counts = allot(available, count_stretches(available.sum(), size, self.n_rows), random)
         seeds = random.integers(2**63, size=len(counts))
-        return self.parts.map(partial(_stretches, size), counts, seeds).total(_end_to_end)
+        return self.parts.map(partial(_stretches, size), counts, seeds).total(end_to_end)
+
+    def unusual(self, structure: Structure, parameters: Parameters) -> list[Unusual]:
+        return self._each("unusual", structure, parameters).total(most_unusual)
 
     def holding(self, sequences: Sequences) -> HeldSequences:
         return NumpyHMMData(sequences)
@@ -104,12 +109,4 @@ def _stretches(size: int, sequences: Sequences, count: int, seed: int) -> Sequen
 
 
 def _dense(sequences: Sequences) -> Sequences:
-    """Copy the features and targets of all positions, in order."""
-    held = NumpyHMMData(sequences)
-    return held.excerpt(held.n_rows, np.random.default_rng(0))
-
-
-def _end_to_end(excerpts: list[Sequences]) -> Sequences:
-    X, columns, targets, _, offsets = zip(*excerpts, strict=True)
-    ends = np.cumsum(np.concat([[0], *map(np.diff, offsets)]))
-    return Sequences(np.concat(X), columns[0], np.concat(targets), None, ends)
+    return dense(NumpyHMMData(sequences))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from skhmmgmm._core import tables
+from skhmmgmm._core.excerpts import find_unusual
 from skhmmgmm._core.hmm import (
     HMMStatistics,
     Inputs,
@@ -13,6 +14,7 @@ from skhmmgmm._core.hmm import (
     Sequences,
     Structure,
     TableOutput,
+    Unusual,
 )
 from skhmmgmm._core.numpy_core.hmm_blocks import (
     Batch,
@@ -181,6 +183,9 @@ class NumpyHMMData:
         X = gather(sequences, rows, slice(None)).T
         targets = take_rows(sequences.targets, rows)
         return Sequences(X, np.arange(X.shape[1]), targets, None, offsets)
+
+    def unusual(self, structure: Structure, parameters: Parameters) -> list[Unusual]:
+        return find_unusual(self, structure, parameters)
 
     def holding(self, sequences: Sequences) -> "NumpyHMMData":
         return NumpyHMMData(sequences)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from skhmmgmm._core import tables
+from skhmmgmm._core.excerpts import find_unusual
 from skhmmgmm._core.hmm import (
     HMMStatistics,
     Inputs,
@@ -17,6 +18,7 @@ from skhmmgmm._core.hmm import (
     Sequences,
     Structure,
     TableOutput,
+    Unusual,
 )
 from skhmmgmm._core.sampling import draw_stretches
 from skhmmgmm._core.torch_core import hmm_blocks as blocks
@@ -227,6 +229,9 @@ class TorchHMMData:
             rows = sequences.order[rows]
         X = blocks.read_features(sequences, rows, slice(None), _HOST).numpy().T
         return Sequences(X, np.arange(X.shape[1]), sequences.targets[rows], None, offsets)
+
+    def unusual(self, structure: Structure, parameters: Parameters) -> list[Unusual]:
+        return find_unusual(self, structure, parameters)
 
     def holding(self, sequences: Sequences) -> "TorchHMMData":
         return TorchHMMData(sequences, self.device)
