@@ -23,5 +23,5 @@ def draw(results):
         axes.set(xscale="log", xlabel="times as fast", title=title)
         axes.xaxis.set_major_formatter("{x:g}")
         axes.invert_yaxis()
-    axes.legend()
+    axes.legend(loc="lower right")
     figure.savefig(results / "ratios.png", dpi=90)

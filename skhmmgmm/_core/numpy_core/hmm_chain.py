@@ -83,17 +83,3 @@ def unpack(packed: Array, n_states: int) -> Array:
             for k in range(n_states):
                 table[g, k, u] = packed[u, g, k]
     return table
-
-
-@kernel
-def make_chain(
-    offsets: Array,
-    tables: tuple[Array, Array, Array],
-    indices: tuple[Array, Array, Array],
-    n_lanes: int,
-    spare: float,
-) -> Chain:
-    """Pack the start, transition and emission tables."""
-    start, moves = pack(tables[0], n_lanes, spare), pack(tables[1], n_lanes, spare)
-    emission = pack(tables[2], n_lanes, spare)
-    return Chain(offsets, start, indices[0], moves, indices[1], emission, indices[2])

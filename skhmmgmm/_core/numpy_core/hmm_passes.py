@@ -11,7 +11,7 @@ from skhmmgmm._core.jit import kernel
 from skhmmgmm._core.numpy_core import hmm_recursions as recursions
 from skhmmgmm._core.numpy_core.backend import NUMPY, softmax
 from skhmmgmm._core.numpy_core.hmm_blocks import Batch, Block
-from skhmmgmm._core.numpy_core.hmm_chain import Chain, lane_count, make_chain, unpack
+from skhmmgmm._core.numpy_core.hmm_chain import Chain, lane_count, pack, unpack
 from skhmmgmm._core.numpy_core.hmm_pieces import Outcome
 from skhmmgmm._core.numpy_core.lanes import load, register_zeros, store, width
 from skhmmgmm._core.numpy_core.lanes_math import log
@@ -34,7 +34,9 @@ def _filter(
 ) -> tuple[Chain, bool]:
     """Do as `recursions.forward`, from log-likelihoods to log-evidence."""
     scaled, shifts = softmax(three[2])
-    chain = make_chain(offsets, (three[0], three[1], scaled), indices, len(lanes), 0.0)
+    start, moves = pack(three[0], len(lanes), 0.0), pack(three[1], len(lanes), 0.0)
+    emission = pack(scaled, len(lanes), 0.0)
+    chain = Chain(offsets, start, indices[0], moves, indices[1], emission, indices[2])
     if not recursions.forward(lanes, chain, lo, entry, predicted, filtered, evidence):
         return chain, False
     zero = register_zeros(evidence)
@@ -109,7 +111,8 @@ class BlockPass:
     def _log_chain(self) -> Chain:
         offsets, _, indices = self.batch
         three = self.tables.start.log_proba, self.tables.transition.log_proba, self._emission()
-        return make_chain(offsets, three, indices, len(self.lanes), -np.inf)
+        start, moves, emission = (pack(own, len(self.lanes), -np.inf) for own in three)
+        return Chain(offsets, start, indices[0], moves, indices[1], emission, indices[2])
 
     def _borders(self, values: Array) -> Array | None:
         if self.hi - self.lo == self.n_rows:

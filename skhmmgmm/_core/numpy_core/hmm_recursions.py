@@ -33,7 +33,7 @@ _RESCALE_BELOW = 1e-30
 _LOWEST = -1e308
 
 
-@kernel
+@subroutine
 def forward(
     lanes: tuple[int, ...],
     chain: Chain,
