@@ -1,6 +1,7 @@
 """Threads, worker processes, Ctrl-C and the cache of compiled kernels."""
 
 import importlib
+import gc
 import multiprocessing
 import os
 import pickle
@@ -134,6 +135,7 @@ def test_a_search_under_loky_gives_the_same_scores_on_its_share_of_the_cores():
     ],
     ids=["classifier", "mixture", "search", "imputer"],
 )
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_stops_a_fit_and_leaves_the_earlier_one(model, endless, X, y):
     few = slice(2000)
     model = clone(model).fit(
@@ -142,12 +144,14 @@ def test_ctrl_c_stops_a_fit_and_leaves_the_earlier_one(model, endless, X, y):
     before, threads = pickle.dumps(model.set_params(**endless)), blas_threads()
     handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
-        # It repeats, since Python drops an interrupt that lands in a finaliser.
+        # Python drops an interrupt that lands in a finaliser, so few run, and it repeats.
+        gc.disable()
         signal.setitimer(signal.ITIMER_REAL, 0.2, 5)
         with pytest.raises(KeyboardInterrupt):
             model.fit(X, y)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
+        gc.enable()
         signal.signal(signal.SIGALRM, handler)
     assert pickle.dumps(model) == before
     assert blas_threads() == threads

@@ -26,7 +26,7 @@ class _State:
     def reset(self) -> None:
         self.lock, self.helping = threading.Lock(), threading.Lock()
         self.pools: dict[int, ThreadPoolExecutor] = {}
-        self.n_holders = 0
+        self.holders: set[int] = set()
         self.blas_limits: list[int] = []
 
 
@@ -48,22 +48,25 @@ _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default
 def single_threaded_blas() -> Iterator[None]:
     """Keep BLAS's threads from competing with the pool's.
 
-    The limit is process-wide, so the first holder sets it and the last lifts it.
+    The limit is process-wide, so the first thread to hold it sets it and the last lifts it.
+    Nested holds change nothing, so Ctrl-C in the middle of one cannot leave the limit set.
     """
-    libraries = _libraries("blas")
-    with _state.lock:
-        if not _state.n_holders:
-            _state.blas_limits = [library.num_threads for library in libraries]
-            for library in libraries:
-                library.set_num_threads(1)
-        _state.n_holders += 1
+    libraries, holder = _libraries("blas"), threading.get_ident()
+    if holder in _state.holders:
+        yield
+        return
     try:
+        with _state.lock:
+            if not _state.holders:
+                _state.blas_limits = [library.num_threads for library in libraries]
+                for library in libraries:
+                    library.set_num_threads(1)
+            _state.holders.add(holder)
         yield
     finally:
         with _state.lock:
-            _state.n_holders -= 1
-            if _state.n_holders <= 0:
-                _state.n_holders = 0
+            _state.holders.discard(holder)
+            if not _state.holders:
                 for library, limit in zip(libraries, _state.blas_limits, strict=False):
                     library.set_num_threads(limit)
 
