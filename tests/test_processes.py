@@ -1,7 +1,7 @@
 """Threads, worker processes, Ctrl-C and the cache of compiled kernels."""
 
-import importlib
 import gc
+import importlib
 import multiprocessing
 import os
 import pickle
