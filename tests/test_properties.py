@@ -26,6 +26,18 @@ pytestmark = pytest.mark.filterwarnings(
 seeds = st.integers(0, 2**31)
 
 
+def assert_same_anywhere(model, results, small_blocks, atol):
+    """Check that neither the blocks, the threads nor the core change `results()`."""
+    expected = results()
+    with small_blocks:
+        threaded = results()
+        with threadpool_limits(1):
+            assert_array_equal(results(), threaded)
+    assert_allclose(threaded, expected, atol=atol)
+    model.set_params(device="torch:cpu")
+    assert_allclose(results(), expected, atol=atol)
+
+
 @st.composite
 def hmms(draw, longest):
     """Draw a model, the parameters it was given, and a table with missing labels."""
@@ -86,14 +98,8 @@ def test_hmms_are_the_same_in_any_blocks_and_on_any_core(case, block_numbers):
         sums = [array for part in statistics.parts for array in part]
         return np.concat([hmm_results(model, X, y), *sums], axis=None)
 
-    expected = results()
-    with patch.object(hmm_core, "_BLOCK_NUMBERS", block_numbers):
-        threaded = results()
-        with threadpool_limits(1):
-            assert_array_equal(results(), threaded)
-    assert_allclose(threaded, expected, atol=1e-8)
-    model.set_params(device="torch:cpu")
-    assert_allclose(results(), expected, atol=1e-8)
+    small_blocks = patch.object(hmm_core, "_BLOCK_NUMBERS", block_numbers)
+    assert_same_anywhere(model, results, small_blocks, atol=1e-8)
 
 
 @given(hmms(longest=60), seeds)
@@ -170,14 +176,8 @@ def test_mixtures_are_the_same_in_any_blocks_and_on_any_core(case, block_bytes):
         assert_allclose(proba.sum(axis=1), 1)
         return np.concat([proba, model.covariances_, model.lower_bounds_], axis=None)
 
-    expected = results()
-    with patch.object(mixture_core, "_BLOCK_BYTES", block_bytes):
-        threaded = results()
-        with threadpool_limits(1):
-            assert_array_equal(results(), threaded)
-    assert_allclose(threaded, expected, atol=1e-7)
-    model.set_params(device="torch:cpu")
-    assert_allclose(results(), expected, atol=1e-7)
+    small_blocks = patch.object(mixture_core, "_BLOCK_BYTES", block_bytes)
+    assert_same_anywhere(model, results, small_blocks, atol=1e-7)
 
 
 @given(mixtures(), seeds, st.integers(-40, 40))
