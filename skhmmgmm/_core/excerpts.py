@@ -28,10 +28,8 @@ def end_to_end(excerpts: list[Sequences]) -> Sequences:
 
 def find_unusual(held: Any, structure: Structure, parameters: Parameters) -> list[Unusual]:
     """Do `HMMData.unusual` for sequences held in this process."""
-    sequences, evidence = (
-        held.sequences,
-        to_numpy(held.rows(structure, parameters, "log_likelihood")),
-    )
+    sequences = held.sequences
+    evidence = to_numpy(held.rows(structure, parameters, "log_likelihood"))
     if sequences.order is not None:
         evidence = evidence.take(sequences.order)
     firsts = np.arange(0, max(1, held.n_rows - _STRETCH_ROWS + 1), _STRETCH_ROWS)
@@ -45,8 +43,7 @@ def find_unusual(held: Any, structure: Structure, parameters: Parameters) -> lis
         rows = (
             np.arange(first, last) if sequences.order is None else sequences.order[first:last]
         )
-        begin, end = sequences.offsets.searchsorted((first + 1, last))
-        offsets = np.concat([[first], sequences.offsets[begin:end], [last]]) - first
+        offsets = sequences.offsets_within(first, last)
         stretch = dense(held.holding(sequences._replace(order=rows, offsets=offsets)))
         found.append(Unusual(float(deviations[place]), stretch))
     return found

@@ -156,6 +156,13 @@ class Sequences(NamedTuple):
         """Index the rows of X at these positions."""
         return slice(first, last) if self.order is None else self.order[first:last]
 
+    def offsets_within(self, first: int, last: int) -> Array:
+        """Return the offsets of these positions alone, as if they were all."""
+        begin, end = self.offsets.searchsorted((first + 1, last))
+        offsets = self.offsets[begin - 1 : end + 1] - first
+        offsets[0], offsets[-1] = 0, last - first
+        return offsets
+
 
 class Unusual(NamedTuple):
     """A dense stretch, and how far its log-likelihood per row is from the median one's."""

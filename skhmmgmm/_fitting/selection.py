@@ -16,6 +16,7 @@ from skhmmgmm._fitting.driver import Limits, finish
 from skhmmgmm._fitting.mixture import MixtureSearch, MixtureSettings
 from skhmmgmm._fitting.mixture_starts import StartingRows
 from skhmmgmm._model.covariance import CovarianceType
+from skhmmgmm._model.flatness import find_flatness
 from skhmmgmm._model.mixture import MixturePoint, n_parameters
 from skhmmgmm._model.rounding import find_rounding
 
@@ -50,15 +51,10 @@ class Selection:
         run_all: Callable[[Any, Iterable[Any]], list[Any]],
     ) -> None:
         self._criterion, self._run_all = criterion, run_all
-        values = np.ma.masked_invalid(data.draw(4096, random).values)
-        self._rounding = find_rounding(values.data, data.dtype)
-        least = self._rounding.variances
-        # Where all the data are this narrow, it is no component's fault.
-        self._is_flat = (self._rounding.steps == 0) | (values.var(axis=0).filled(0) < least)
-        varied = values[:, ~self._is_flat]
-        self._n_dependent = _count_dependent(np.ma.compress_rows(varied), data.dtype)
-        if self._n_dependent:  # the likelihood then follows the floor, which all must share
-            least = np.maximum(least, 1e-7 * values.var(axis=0).filled(0))
+        values = data.draw(4096, random).values
+        self._rounding = find_rounding(values, data.dtype)
+        self._flatness = find_flatness(values, self._rounding, data.dtype)
+        least = self._flatness.least_variances
         self._grid = [replace(settings, least_variances=least) for settings in grid]
         self._rows = StartingRows(data, max(own.n_components for own in grid), random)
         self._rows.local  # noqa: B018  (drawn once, before threads share it)
@@ -146,27 +142,13 @@ class Selection:
             scores["icl"] = scores["bic"] + 2 * point.data.entropy(mixture.gaussians)
         variances = kind.variances(mixture.covariances)
         inflation = self._rounding.inflation(mixture.weights, mixture.means, variances)
-        n_flat = self._is_flat.sum() + self._n_dependent * (mixture.covariances.ndim == 3)
-        n_held = np.maximum(mixture.n_held - n_flat, 0)
-        # A spherical floor is an average, which one coarse column can exceed.
-        is_narrow = (variances < settings.least_variances) & ~self._is_flat
-        n_collapsed = int(max(n_held.sum(), is_narrow.sum()))
+        n_collapsed = self._flatness.count_collapsed(mixture, variances)
         flattery = 2 * point.data.total_weight * inflation
         if len(mixture.covariances) > 1:
             flattery += _luck(
                 kind, mixture.weights * point.data.total_weight, mixture.covariances
             )
         return Candidate(run, ending == "converged", n_collapsed, scores, flattery)
-
-
-def _count_dependent(rows: Array, dtype: Any) -> int:
-    """Count the columns that others determine exactly, if the rows are enough to tell."""
-    d = rows.shape[1]
-    if d < 2 or len(np.unique(rows @ np.cos(np.arange(d)))) < 5 * d:
-        return 0
-    centred = rows - rows.mean(axis=0)
-    sizes = np.linalg.svdvals(np.nan_to_num(centred / np.linalg.norm(centred, axis=0)))
-    return int((sizes < 100 * np.finfo(dtype).eps).sum())
 
 
 def _luck(kind: CovarianceType, counts: Array, covariances: Array) -> float:

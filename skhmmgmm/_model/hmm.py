@@ -11,6 +11,7 @@ from skhmmgmm._core.hmm import HMMData, Parameters, Structure
 from skhmmgmm._core.types import Array
 from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.families.categorical import KnownState
+from skhmmgmm._model.point import resolution_of
 from skhmmgmm._model.regression import Basis, Preconditioner, softmax_slope
 
 # No step changes a typical row's logit by more than this.
@@ -229,8 +230,7 @@ class HMMPoint:
         self._pull = prior_share * model.prior * self.position
         penalty = float(self._pull @ self.position) / 2
         self.objective = (self.statistics.log_likelihood - penalty) / data.n_rows
-        rounding = 1e-14 if data.dtype == np.float64 else 2e-8
-        self.resolution = rounding * (1 + abs(self.objective))
+        self.resolution = resolution_of(1 + abs(self.objective), data.dtype)
 
     @cached_property
     def _slopes(self) -> list[tuple[Array, Preconditioner]]:

@@ -10,7 +10,7 @@ from skhmmgmm._core.mixture import Gaussians, MixtureData, MixtureStatistics, lo
 from skhmmgmm._core.types import Array, add_up
 from skhmmgmm._model.covariance import CovarianceType
 from skhmmgmm._model.factoring import Floor
-from skhmmgmm._model.point import logarithmic_mean
+from skhmmgmm._model.point import logarithmic_mean, resolution_of
 
 _EPSILON = float(np.finfo(float).eps)
 _MOST_MENDING_STEPS = 20
@@ -127,8 +127,9 @@ class MixturePoint:
         self.model, self.data, self.mixture = model, data, mixture
         self.statistics = data.statistics(mixture.gaussians)
         self.objective = self.statistics.log_likelihood / data.total_weight
-        rounding = 1e-14 if data.dtype == np.float64 else 2e-8
-        self.resolution = rounding * (mixture.means.shape[1] + abs(self.objective))
+        self.resolution = resolution_of(
+            mixture.means.shape[1] + abs(self.objective), data.dtype
+        )
 
     @cached_property
     def following(self) -> Mixture:

@@ -1,6 +1,6 @@
 """What fitting needs to know of a model at one value of its parameters."""
 
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from scipy.special import exprel
@@ -42,6 +42,11 @@ class Point(Protocol):
 
     def moved(self, step: Array) -> Self | None:
         """Take any step; None if it leads to no valid parameters."""
+
+
+def resolution_of(size: float, dtype: Any) -> float:
+    """Return `Point.resolution` for an objective whose terms are about this large."""
+    return (1e-14 if dtype == np.float64 else 2e-8) * size
 
 
 def logarithmic_mean(observed: Array, expected: Array) -> Array:

@@ -156,10 +156,7 @@ class Batch(NamedTuple):
 def read_block(sequences: Sequences, structure: Structure, block: Block) -> Batch:
     """Gather and standardise what a block's tables are computed from."""
     first, last = block.first, block.last
-    begin, end = sequences.offsets.searchsorted((first + 1, last))
-    offsets = sequences.offsets[begin - 1 : end + 1] - first
-    offsets[0], offsets[-1] = 0, last - first
-    rows = sequences.rows_at(first, last)
+    offsets, rows = sequences.offsets_within(first, last), sequences.rows_at(first, last)
 
     def regression(inputs: Inputs, rows: Any, n_rows: int) -> tuple[Array, Array]:
         if not inputs.features.size:

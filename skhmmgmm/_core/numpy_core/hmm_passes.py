@@ -18,8 +18,8 @@ from skhmmgmm._core.numpy_core.lanes_math import log
 from skhmmgmm._core.types import Array
 
 
-# The next two kernels only join others. Threads pass the GIL at every call, and one
-# that has to wait for it loses as much time as a block's recursion takes.
+# The next two kernels each make several steps one call. Threads pass the GIL at every call,
+# and one that has to wait for it loses as much time as a block's recursion takes.
 @kernel
 def _filter(
     lanes: tuple[int, ...],
