@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.gpu_timing import beside
 from benchmarks.timing import duration, size
-from skhmmgmm._estimator.devices import hold_sequences
+from skhmmgmm._backends.devices import hold_sequences
 from skhmmgmm.datasets import make_conditional_hmm
 from skhmmgmm.nn import ConditionalHMM
 

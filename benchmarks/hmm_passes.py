@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 from benchmarks.timing import best_time, duration, ratio, row, size, times
 from skhmmgmm import ConditionalHMMClassifier, ConditionalHMMRegressor
-from skhmmgmm._core.numpy_core.hmm import NumpyHMMData
+from skhmmgmm._backends.cpu.hmm.data import NumpyHMMData
 from skhmmgmm.datasets import make_conditional_hmm
 
 

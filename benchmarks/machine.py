@@ -7,11 +7,11 @@ from joblib import cpu_count
 
 from benchmarks import hmm_passes, mixture_steps
 from benchmarks.timing import best_time, duration, size
-from skhmmgmm._core.jit import kernel
-from skhmmgmm._core.numpy_core.hmm import NumpyHMMData
-from skhmmgmm._core.numpy_core.lanes import fill, load, strip_zeros, total, width
-from skhmmgmm._core.numpy_core.mixture import NumpyMixtureData
+from skhmmgmm._backends.cpu.hmm.data import NumpyHMMData
+from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData
+from skhmmgmm._backends.cpu.simd.lanes import fill, load, strip_zeros, total, width
 from skhmmgmm._estimator.mixture_methods import fitted_gaussians
+from skhmmgmm._runtime.jit import kernel
 from skhmmgmm.datasets import make_conditional_hmm
 
 

@@ -13,7 +13,7 @@ from benchmarks.data import read
 from benchmarks.mixture_steps import TYPES, label, twins
 from benchmarks.timing import best_time, duration, ratio, row, times
 from skhmmgmm import GaussianMixtureEM, GaussianMixtureIC, GaussianMixtureImputer
-from skhmmgmm._core.numpy_core.mixture import NumpyMixtureData as Data
+from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData as Data
 from skhmmgmm.datasets import make_gaussian_mixture
 
 

@@ -4,9 +4,9 @@ from typing import Any, Self
 
 from sklearn.base import ClassifierMixin
 
-from skhmmgmm._core.types import Array
-from skhmmgmm._estimator.dask_table import stand_in
+from skhmmgmm._data.dask_table import stand_in
 from skhmmgmm._estimator.hmm_labels import LabelHMM
+from skhmmgmm._runtime.arrays import Array
 from skhmmgmm.stream import ClassifierStream
 
 

@@ -9,16 +9,16 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, 
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from skhmmgmm._core.mixture import Gaussians, Rows
-from skhmmgmm._core.numpy_core.mixture import NumpyMixtureData
-from skhmmgmm._core.types import Array, is_dask, to_numpy
+from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData
+from skhmmgmm._backends.mixture import Gaussians, Rows
+from skhmmgmm._data.dask_table import stand_in
+from skhmmgmm._data.table import Table, copy_columns
 from skhmmgmm._estimator.checks import check_choice, fitting, generator
-from skhmmgmm._estimator.dask_table import stand_in
 from skhmmgmm._estimator.mixture_input import per_row
 from skhmmgmm._estimator.mixture_methods import core_rows, fitted_gaussians, fitted_matrices
-from skhmmgmm._estimator.table import Table, copy_columns
 from skhmmgmm._model.families.categorical import draw_classes
 from skhmmgmm._model.gaussian_draws import correlated_noise
+from skhmmgmm._runtime.arrays import Array, is_dask, to_numpy
 from skhmmgmm.mixture import GaussianMixtureEM
 
 

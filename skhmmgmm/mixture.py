@@ -6,8 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.callback import CallbackSupportMixin
 
-from skhmmgmm._core.mixture import MixtureData
-from skhmmgmm._core.types import Array
+from skhmmgmm._backends.mixture import MixtureData
 from skhmmgmm._estimator.checks import fitting, generator, warn
 from skhmmgmm._estimator.mixture_input import check_trainable, read_rows, read_settings
 from skhmmgmm._estimator.mixture_methods import MixtureMethods
@@ -18,10 +17,11 @@ from skhmmgmm._estimator.mixture_state import (
     stored_parameters,
 )
 from skhmmgmm._estimator.progress import run_fit
-from skhmmgmm._fitting.ascent import Ascent
-from skhmmgmm._fitting.mixture import MixtureSearch, MixtureSettings
-from skhmmgmm._fitting.mixture_starts import StartingRows, sample_size
-from skhmmgmm._fitting.online import gather_early_rows, matching_order, online_step
+from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._search.ascent import Ascent
+from skhmmgmm._search.mixture import MixtureSearch, MixtureSettings
+from skhmmgmm._search.mixture_starts import StartingRows, sample_size
+from skhmmgmm._search.online import gather_early_rows, matching_order, online_step
 from skhmmgmm.exceptions import DegenerateWarning
 
 

@@ -1,7 +1,7 @@
 """The conditional HMM as a torch module, to put on top of a network."""
 
 # ruff: noqa: E402
-from skhmmgmm._extras import import_extra
+from skhmmgmm._runtime.extras import import_extra
 
 import_extra("torch", "skhmmgmm.nn")
 
@@ -12,16 +12,16 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from skhmmgmm._core.tables import linear
-from skhmmgmm._core.torch_core.chain import Chain, chained
-from skhmmgmm._core.torch_core.gradient import LogLikelihood
-from skhmmgmm._core.torch_core.hmm_blocks import with_intercept
-from skhmmgmm._core.torch_core.padded import Batch, read_batch
-from skhmmgmm._core.types import to_numpy
+from skhmmgmm._backends.tables import linear
+from skhmmgmm._backends.torch.hmm.blocks import with_intercept
+from skhmmgmm._backends.torch.hmm.chain import Chain, chained
+from skhmmgmm._backends.torch.hmm.gradient import LogLikelihood
+from skhmmgmm._backends.torch.hmm.padded import Batch, read_batch
+from skhmmgmm._data.layout import PARTS
+from skhmmgmm._data.table import Table
 from skhmmgmm._estimator import checks
 from skhmmgmm._estimator.hmm_methods import require_y
-from skhmmgmm._estimator.layout import PARTS
-from skhmmgmm._estimator.table import Table
+from skhmmgmm._runtime.arrays import to_numpy
 from skhmmgmm.classifier import ConditionalHMMClassifier
 
 __all__ = ["ConditionalHMM"]

@@ -7,22 +7,22 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from skhmmgmm._core.hmm import Sequences
-from skhmmgmm._core.types import Array, to_numpy
-from skhmmgmm._estimator import targets
+from skhmmgmm._backends.hmm import Sequences
+from skhmmgmm._data import targets
+from skhmmgmm._data.dask_table import stand_in
+from skhmmgmm._data.history import learn_outcome_map
+from skhmmgmm._data.ordering import Order
+from skhmmgmm._data.table import Table
 from skhmmgmm._estimator.checks import check_choice, check_weights
-from skhmmgmm._estimator.dask_table import stand_in
-from skhmmgmm._estimator.history import learn_outcome_map
 from skhmmgmm._estimator.hmm_base import BaseHMM
 from skhmmgmm._estimator.mixture_input import check_covariances, covariance_type
-from skhmmgmm._estimator.ordering import Order
 from skhmmgmm._estimator.scores import Errors, r_squared, sum_errors
-from skhmmgmm._estimator.table import Table
 from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.families.gaussian import Gaussian
 from skhmmgmm._model.families.poisson import Poisson
 from skhmmgmm._model.quantiles import predictive_quantiles
 from skhmmgmm._model.regression import join
+from skhmmgmm._runtime.arrays import Array, to_numpy
 from skhmmgmm.stream import RegressorStream
 
 

@@ -7,16 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from skhmmgmm._core.mixture import MixtureData
-from skhmmgmm._core.threads import run_jobs
+from skhmmgmm._backends.mixture import MixtureData
+from skhmmgmm._data.table import copy_columns
 from skhmmgmm._estimator import checks
 from skhmmgmm._estimator.mixture_input import check_trainable, read_rows, read_settings
 from skhmmgmm._estimator.mixture_methods import MixtureMethods
 from skhmmgmm._estimator.mixture_state import fitted_attributes
 from skhmmgmm._estimator.progress import warn_unconverged
-from skhmmgmm._estimator.table import copy_columns
-from skhmmgmm._fitting.selection import CRITERIA, Selection
 from skhmmgmm._model.covariance import COVARIANCE_TYPES
+from skhmmgmm._runtime.threads import run_jobs
+from skhmmgmm._search.selection import CRITERIA, Selection
 from skhmmgmm.mixture import GaussianMixtureEM
 
 

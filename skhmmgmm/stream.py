@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from skhmmgmm._core.numpy_core.hmm_step import RowFilter
-from skhmmgmm._core.types import Array
-from skhmmgmm._estimator.columns import as_array, as_numbers, is_missing
+from skhmmgmm._backends.cpu.hmm.step import RowFilter
+from skhmmgmm._data.columns import as_array, as_numbers, is_missing
+from skhmmgmm._runtime.arrays import Array
 
 __all__ = ["ClassifierStream", "RegressorStream"]
 

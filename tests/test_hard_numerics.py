@@ -9,8 +9,8 @@ from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
 from skhmmgmm import ConditionalHMMClassifier, ConditionalHMMRegressor, GaussianMixtureEM
-from skhmmgmm._fitting.ascent import Ascent
-from skhmmgmm._fitting.driver import Limits, finish
+from skhmmgmm._search.ascent import Ascent
+from skhmmgmm._search.driver import Limits, finish
 from skhmmgmm.datasets import make_conditional_hmm, make_gaussian_mixture
 from skhmmgmm.exceptions import DegenerateWarning
 

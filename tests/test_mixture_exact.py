@@ -9,8 +9,8 @@ from sklearn.mixture import GaussianMixture
 
 from skhmmgmm import GaussianMixtureEM
 from skhmmgmm._estimator.mixture_input import read_rows, read_settings
-from skhmmgmm._fitting.mixture import MixtureSearch
-from skhmmgmm._fitting.mixture_starts import StartingRows
+from skhmmgmm._search.mixture import MixtureSearch
+from skhmmgmm._search.mixture_starts import StartingRows
 from skhmmgmm.datasets import make_gaussian_mixture
 from skhmmgmm.exceptions import DegenerateWarning
 

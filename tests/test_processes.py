@@ -23,8 +23,8 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from skhmmgmm import GaussianMixtureEM, GaussianMixtureIC, GaussianMixtureImputer
-from skhmmgmm._core import jit
-from skhmmgmm._core.threads import ordered_map
+from skhmmgmm._runtime import jit
+from skhmmgmm._runtime.threads import ordered_map
 from skhmmgmm.metrics import log_likelihood_scorer
 
 # Enough rows for several blocks, so that the pool is used.
@@ -165,8 +165,8 @@ def refuse(*args, **kwargs):
     raise PermissionError
 tempfile.TemporaryFile = refuse
 import numpy as np
-from skhmmgmm._core.threads import ordered_map
-from skhmmgmm._core.numpy_core.backend import sum_by
+from skhmmgmm._runtime.threads import ordered_map
+from skhmmgmm._backends.cpu.operations import sum_by
 
 def work():
     threading.main_thread().join()
@@ -183,7 +183,7 @@ def fresh_kernel(tmp_path, monkeypatch):
     """Import a kernel and its subroutine anew, as another process would."""
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    head = "from skhmmgmm._core.jit import kernel, subroutine\n"
+    head = "from skhmmgmm._runtime.jit import kernel, subroutine\n"
     (tmp_path / "outer.py").write_text(
         head + "from inner import scaled\n@kernel\ndef apply(x):\n    return scaled(x)\n"
     )

@@ -14,9 +14,9 @@ from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 from skhmmgmm import ConditionalHMMClassifier, GaussianMixtureEM
-from skhmmgmm._core.numpy_core import hmm as hmm_core
-from skhmmgmm._core.numpy_core import mixture as mixture_core
-from skhmmgmm._estimator.devices import hold_sequences
+from skhmmgmm._backends.cpu.hmm import data as hmm_core
+from skhmmgmm._backends.cpu.mixture import data as mixture_core
+from skhmmgmm._backends.devices import hold_sequences
 from skhmmgmm.datasets import make_gaussian_mixture
 
 pytestmark = pytest.mark.filterwarnings(

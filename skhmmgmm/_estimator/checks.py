@@ -12,9 +12,9 @@ import numpy as np
 from sklearn.callback import with_callbacks
 from sklearn.utils import check_random_state
 
-from skhmmgmm._core.threads import single_threaded_blas
-from skhmmgmm._core.types import Array
-from skhmmgmm._estimator.columns import as_array, as_numbers
+from skhmmgmm._data.columns import as_array, as_numbers
+from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._runtime.threads import single_threaded_blas
 
 MOST_STATES = 512
 MOST_CLASSES = 100_000

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from skhmmgmm._core.types import Array
-from skhmmgmm._estimator.layout import PARTS
+from skhmmgmm._data.layout import PARTS
 from skhmmgmm._model.information import Contrast
+from skhmmgmm._runtime.arrays import Array
 
 
 def tabulate(

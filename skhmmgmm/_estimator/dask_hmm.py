@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import is_classifier
 
-from skhmmgmm._core.dask_core.hmm import DaskHMMData
-from skhmmgmm._core.hmm import Sequences
-from skhmmgmm._core.types import Array
+from skhmmgmm._backends.dask.hmm import DaskHMMData
+from skhmmgmm._backends.devices import hold_sequences
+from skhmmgmm._backends.hmm import Sequences
+from skhmmgmm._data.columns import as_numbers, as_times, factorize
+from skhmmgmm._data.dask_parts import Part, concat, take
+from skhmmgmm._data.dask_table import DaskTable, snapshot
+from skhmmgmm._data.history import successive_rows
+from skhmmgmm._data.layout import Layout, learn_layout, order_rows
+from skhmmgmm._data.ordering import Order
+from skhmmgmm._data.table import Table
+from skhmmgmm._data.targets import target_columns, with_known_states
 from skhmmgmm._estimator.checks import MOST_CLASSES
-from skhmmgmm._estimator.columns import as_numbers, as_times, factorize
-from skhmmgmm._estimator.dask_parts import Part, concat, take
-from skhmmgmm._estimator.dask_table import DaskTable, snapshot
-from skhmmgmm._estimator.devices import hold_sequences
-from skhmmgmm._estimator.history import successive_rows
-from skhmmgmm._estimator.layout import Layout, learn_layout, order_rows
-from skhmmgmm._estimator.ordering import Order
-from skhmmgmm._estimator.table import Table
-from skhmmgmm._estimator.targets import target_columns, with_known_states
+from skhmmgmm._runtime.arrays import Array
 
 # A part reports at most about this many time steps, and pairs of outcomes.
 _MOST_REPORTED = 4096

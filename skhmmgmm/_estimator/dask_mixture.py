@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from skhmmgmm._core.dask_core.mixture import DaskMixtureData
-from skhmmgmm._core.mixture import Rows
-from skhmmgmm._core.types import Array, to_numpy
-from skhmmgmm._estimator.dask_parts import Part
-from skhmmgmm._estimator.dask_table import DaskTable
-from skhmmgmm._estimator.devices import hold_rows
-from skhmmgmm._estimator.table import Table
+from skhmmgmm._backends.dask.mixture import DaskMixtureData
+from skhmmgmm._backends.devices import hold_rows
+from skhmmgmm._backends.mixture import Rows
+from skhmmgmm._data.dask_parts import Part
+from skhmmgmm._data.dask_table import DaskTable
+from skhmmgmm._data.table import Table
+from skhmmgmm._runtime.arrays import Array, to_numpy
 
 Check = Callable[[Table, Any], Rows]
 

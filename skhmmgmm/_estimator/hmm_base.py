@@ -8,31 +8,31 @@ from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin
 from sklearn.utils.validation import check_is_fitted
 
-from skhmmgmm._core.hmm import HMMData, Sequences
-from skhmmgmm._core.threads import single_threaded_blas
-from skhmmgmm._core.types import Array, is_dask
-from skhmmgmm._estimator import checks, dask_hmm
-from skhmmgmm._estimator.coef_table import tabulate
-from skhmmgmm._estimator.devices import hold_sequences
-from skhmmgmm._estimator.hmm_methods import require_y
-from skhmmgmm._estimator.hmm_parameters import HMMParameters
-from skhmmgmm._estimator.layout import DECLARE_ORDER, learn_layout, order_rows
-from skhmmgmm._estimator.ordering import Order
-from skhmmgmm._estimator.progress import run_fit
-from skhmmgmm._estimator.table import Table
-from skhmmgmm._estimator.targets import (
+from skhmmgmm._backends.devices import hold_sequences
+from skhmmgmm._backends.hmm import HMMData, Sequences
+from skhmmgmm._data.layout import DECLARE_ORDER, learn_layout, order_rows
+from skhmmgmm._data.ordering import Order
+from skhmmgmm._data.table import Table
+from skhmmgmm._data.targets import (
     column_names,
     output_names,
     stack_columns,
     target_columns,
     with_known_states,
 )
-from skhmmgmm._fitting.ascent import Ascent
-from skhmmgmm._fitting.driver import Limits
-from skhmmgmm._fitting.hmm import HMMSearch
+from skhmmgmm._estimator import checks, dask_hmm
+from skhmmgmm._estimator.coef_table import tabulate
+from skhmmgmm._estimator.hmm_methods import require_y
+from skhmmgmm._estimator.hmm_parameters import HMMParameters
+from skhmmgmm._estimator.progress import run_fit
 from skhmmgmm._model.hmm import HMMModel, HMMPoint, count_parameters
 from skhmmgmm._model.information import contrasts
 from skhmmgmm._model.regression import Scaling
+from skhmmgmm._runtime.arrays import Array, is_dask
+from skhmmgmm._runtime.threads import single_threaded_blas
+from skhmmgmm._search.ascent import Ascent
+from skhmmgmm._search.driver import Limits
+from skhmmgmm._search.hmm import HMMSearch
 from skhmmgmm.exceptions import DegenerateWarning, NoTransitionsWarning
 
 

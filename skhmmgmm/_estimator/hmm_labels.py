@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
-from skhmmgmm._core.hmm import Sequences
-from skhmmgmm._core.types import Array, add_up, to_numpy
-from skhmmgmm._estimator import targets
+from skhmmgmm._backends.hmm import Sequences
+from skhmmgmm._data import targets
+from skhmmgmm._data.columns import factorize
+from skhmmgmm._data.history import learn_label_map
+from skhmmgmm._data.ordering import Order
+from skhmmgmm._data.table import Table
 from skhmmgmm._estimator.checks import check_weights
-from skhmmgmm._estimator.columns import factorize
-from skhmmgmm._estimator.history import learn_label_map
 from skhmmgmm._estimator.hmm_base import BaseHMM
 from skhmmgmm._estimator.hmm_parameters import require_possible
-from skhmmgmm._estimator.ordering import Order
 from skhmmgmm._estimator.scores import sum_misses
-from skhmmgmm._estimator.table import Table
 from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.families.categorical import Categorical
 from skhmmgmm._model.regression import join
+from skhmmgmm._runtime.arrays import Array, add_up, to_numpy
 
 
 class LabelHMM(BaseHMM):

@@ -9,24 +9,18 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from skhmmgmm._core.hmm import (
-    Parameters,
-    RowOutput,
-    Sequences,
-    Structure,
-    TableOutput,
-)
-from skhmmgmm._core.types import Array, add_up, is_dask, to_numpy
+from skhmmgmm._backends.devices import hold_sequences, like_input
+from skhmmgmm._backends.hmm import Parameters, RowOutput, Sequences, Structure, TableOutput
+from skhmmgmm._data.history import past_targets
+from skhmmgmm._data.layout import DECLARE_ORDER, Layout, order_rows
+from skhmmgmm._data.table import Table
+from skhmmgmm._data.targets import column_names, stack_columns, target_columns
 from skhmmgmm._estimator import checks, dask_hmm
-from skhmmgmm._estimator.devices import hold_sequences, like_input
-from skhmmgmm._estimator.history import past_targets
-from skhmmgmm._estimator.layout import DECLARE_ORDER, Layout, order_rows
-from skhmmgmm._estimator.table import Table
-from skhmmgmm._estimator.targets import column_names, stack_columns, target_columns
 from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.hmm import Coefficients
 from skhmmgmm._model.regression import join, plain_inputs
 from skhmmgmm._model.simulation import simulate
+from skhmmgmm._runtime.arrays import Array, add_up, is_dask, to_numpy
 
 # How much of X and y a result needs: the features, also their order, or also past targets.
 Reads = Literal["inputs", "order", "history"]

@@ -5,14 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from skhmmgmm._core.types import Array, to_numpy
+from skhmmgmm._data.layout import learn_layout
+from skhmmgmm._data.table import Table
 from skhmmgmm._estimator import checks
 from skhmmgmm._estimator.hmm_methods import HMMMethods
-from skhmmgmm._estimator.layout import learn_layout
-from skhmmgmm._estimator.table import Table
 from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.hmm import Coefficients, count_parameters, forbid
 from skhmmgmm._model.regression import join
+from skhmmgmm._runtime.arrays import Array, to_numpy
 
 _RANKS = {
     "start_intercept": 1,

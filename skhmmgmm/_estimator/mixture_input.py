@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from skhmmgmm._core.mixture import MixtureData, Rows
-from skhmmgmm._core.types import Array, add_up, is_dask
+from skhmmgmm._backends.devices import hold_rows, like_input
+from skhmmgmm._backends.mixture import MixtureData, Rows
+from skhmmgmm._data.dask_table import DaskTable
+from skhmmgmm._data.table import Table
 from skhmmgmm._estimator import checks, dask_mixture
-from skhmmgmm._estimator.dask_table import DaskTable
-from skhmmgmm._estimator.devices import hold_rows, like_input
-from skhmmgmm._estimator.table import Table
-from skhmmgmm._fitting.driver import Limits
-from skhmmgmm._fitting.mixture import INIT_METHODS, MixtureSettings
 from skhmmgmm._model.covariance import COVARIANCE_TYPES, CovarianceType
+from skhmmgmm._runtime.arrays import Array, add_up, is_dask
+from skhmmgmm._search.driver import Limits
+from skhmmgmm._search.mixture import INIT_METHODS, MixtureSettings
 
 
 def _table(estimator: Any, X: Any, sample_weight: Any, reset: bool) -> Any:

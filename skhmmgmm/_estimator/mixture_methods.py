@@ -7,13 +7,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from skhmmgmm._core.mixture import Gaussians, RowOutput, Rows
-from skhmmgmm._core.types import Array
+from skhmmgmm._backends.devices import hold_rows
+from skhmmgmm._backends.mixture import Gaussians, RowOutput, Rows
 from skhmmgmm._estimator import checks
-from skhmmgmm._estimator.devices import hold_rows
 from skhmmgmm._estimator.mixture_input import covariance_type, per_row, total
 from skhmmgmm._model.gaussian_draws import draw_mixture
 from skhmmgmm._model.mixture import n_parameters
+from skhmmgmm._runtime.arrays import Array
 
 
 def fitted_matrices(mixture: Any, name: str) -> Array:

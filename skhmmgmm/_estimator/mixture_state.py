@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from skhmmgmm._core.types import Array
 from skhmmgmm._estimator.mixture_methods import fitted_gaussians, fitted_matrices
-from skhmmgmm._fitting.ascent import Ascent
-from skhmmgmm._fitting.mixture import MixtureSettings
 from skhmmgmm._model.factoring import Floor
 from skhmmgmm._model.mixture import Mixture, MixtureModel, MixturePoint
+from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._search.ascent import Ascent
+from skhmmgmm._search.mixture import MixtureSettings
 
 
 def parameter_attributes(model: MixtureModel, mixture: Mixture) -> dict[str, Any]:

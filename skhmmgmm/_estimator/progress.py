@@ -6,8 +6,8 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 
 from skhmmgmm._estimator.checks import warn
-from skhmmgmm._fitting.ascent import Ascent
-from skhmmgmm._fitting.driver import Limits, finish
+from skhmmgmm._search.ascent import Ascent
+from skhmmgmm._search.driver import Limits, finish
 
 
 def run_fit(

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 
-from skhmmgmm._core.types import Array
-from skhmmgmm._estimator.columns import factorize
-from skhmmgmm._estimator.targets import encode
+from skhmmgmm._data.columns import factorize
+from skhmmgmm._data.targets import encode
+from skhmmgmm._runtime.arrays import Array
 
 
 def sum_misses(

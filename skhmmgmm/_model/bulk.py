@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skhmmgmm._core.types import Array
+from skhmmgmm._runtime.arrays import Array
 
 
 def middle_third(columns: Array) -> tuple[Array, Array]:

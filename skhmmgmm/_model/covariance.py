@@ -9,8 +9,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from skhmmgmm._core.types import Array
 from skhmmgmm._model.factoring import Factored, Floor, factor_matrices
+from skhmmgmm._runtime.arrays import Array
 
 _identity = lru_cache(1)(np.eye)
 

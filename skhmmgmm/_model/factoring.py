@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from skhmmgmm._core.jit import kernel
-from skhmmgmm._core.types import Array
+from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._runtime.jit import kernel
 
 
 class Floor(NamedTuple):

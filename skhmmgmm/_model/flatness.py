@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skhmmgmm._core.types import Array
 from skhmmgmm._model.mixture import Mixture
 from skhmmgmm._model.rounding import Rounding
+from skhmmgmm._runtime.arrays import Array
 
 
 class Flatness(NamedTuple):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from skhmmgmm._core.jit import kernel
-from skhmmgmm._core.threads import ordered_map
-from skhmmgmm._core.types import Array
+from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._runtime.jit import kernel
+from skhmmgmm._runtime.threads import ordered_map
 
 _BLOCK_NUMBERS = 2**16
 # From this many features on, gathering each component's rows for BLAS pays off.

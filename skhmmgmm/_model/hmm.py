@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skhmmgmm._core.hmm import HMMData, Parameters, Structure
-from skhmmgmm._core.types import Array
+from skhmmgmm._backends.hmm import HMMData, Parameters, Structure
 from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.families.categorical import KnownState
 from skhmmgmm._model.point import resolution_of
 from skhmmgmm._model.regression import Basis, Preconditioner, softmax_slope
+from skhmmgmm._runtime.arrays import Array
 
 # No step changes a typical row's logit by more than this.
 _LONGEST_STEP = 12.0

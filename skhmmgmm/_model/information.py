@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skhmmgmm._core.types import Array
 from skhmmgmm._model.hmm import HMMPoint
 from skhmmgmm._model.regression import Basis
+from skhmmgmm._runtime.arrays import Array
 
 # A logit whose standard error, per standard deviation of its input, is larger than this
 # is off at infinity: its class is never seen, or the inputs separate it.

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skhmmgmm._core.mixture import Gaussians, MixtureData, MixtureStatistics, log_peaks
-from skhmmgmm._core.types import Array, add_up
+from skhmmgmm._backends.mixture import Gaussians, MixtureData, MixtureStatistics, log_peaks
 from skhmmgmm._model.covariance import CovarianceType
 from skhmmgmm._model.factoring import Floor
 from skhmmgmm._model.point import logarithmic_mean, resolution_of
+from skhmmgmm._runtime.arrays import Array, add_up
 
 _EPSILON = float(np.finfo(float).eps)
 _MOST_MENDING_STEPS = 20

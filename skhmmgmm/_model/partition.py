@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from skhmmgmm._core.jit import kernel, subroutine
-from skhmmgmm._core.mixture import Gaussians, MixtureData, WeightedRows
-from skhmmgmm._core.types import Array
+from skhmmgmm._backends.mixture import Gaussians, MixtureData, WeightedRows
 from skhmmgmm._model.bulk import middle_third
 from skhmmgmm._model.covariance import COVARIANCE_TYPES, CovarianceType
 from skhmmgmm._model.factoring import Floor
 from skhmmgmm._model.mixture import MixtureModel
+from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._runtime.jit import kernel, subroutine
 
 # The floor, as a share of the variance within the tightest sound cluster.
 _FLOOR_SHARE = 1e-8

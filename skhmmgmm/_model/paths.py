@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from skhmmgmm._core.jit import kernel
-from skhmmgmm._core.types import Array
+from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._runtime.jit import kernel
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from scipy.special import exprel
 
-from skhmmgmm._core.types import Array
+from skhmmgmm._runtime.arrays import Array
 
 
 class Point(Protocol):

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from skhmmgmm._core.hmm import Parameters, Sequences, Structure
-from skhmmgmm._core.numpy_core.hmm_blocks import table_at
-from skhmmgmm._core.threads import ordered_map
-from skhmmgmm._core.types import Array
+from skhmmgmm._backends.cpu.hmm.blocks import table_at
+from skhmmgmm._backends.hmm import Parameters, Sequences, Structure
 from skhmmgmm._model.families.base import Arrays
+from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._runtime.threads import ordered_map
 
 _BLOCK_NUMBERS = 50_000
 # Rates that overflow stand at this, and quantiles near it are infinite.

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skhmmgmm._core.hmm import HMMData, Inputs
-from skhmmgmm._core.types import Array
+from skhmmgmm._backends.hmm import HMMData, Inputs
 from skhmmgmm._model.point import logarithmic_mean
+from skhmmgmm._runtime.arrays import Array
 
 INTERCEPT_PRIOR_SHARE = 1e-3
 _MOST_ROTATED = 1000

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skhmmgmm._core.types import Array
+from skhmmgmm._runtime.arrays import Array
 
 
 class Rounding(NamedTuple):

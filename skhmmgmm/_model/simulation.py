@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from skhmmgmm._core.hmm import Parameters, Sequences, Structure
-from skhmmgmm._core.jit import kernel
-from skhmmgmm._core.numpy_core.hmm_blocks import table_at
-from skhmmgmm._core.tables import table_shape
-from skhmmgmm._core.types import Array
+from skhmmgmm._backends.cpu.hmm.blocks import table_at
+from skhmmgmm._backends.hmm import Parameters, Sequences, Structure
+from skhmmgmm._backends.tables import table_shape
 from skhmmgmm._model.families.base import Arrays
+from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._runtime.jit import kernel
 
 _BLOCK_NUMBERS = 1_000_000
 

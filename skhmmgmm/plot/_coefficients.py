@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from skhmmgmm._core.types import Array
+from skhmmgmm._data.layout import PARTS
+from skhmmgmm._data.targets import output_names
 from skhmmgmm._estimator.checks import check_choice
 from skhmmgmm._estimator.coef_table import tabulate
-from skhmmgmm._estimator.layout import PARTS
-from skhmmgmm._estimator.targets import output_names
 from skhmmgmm._estimator.unwrap import transformed
 from skhmmgmm._model.information import Contrast
+from skhmmgmm._runtime.arrays import Array
 from skhmmgmm.classifier import ConditionalHMMClassifier
 from skhmmgmm.plot._source import HMMS, fitted_model, input_names, model_names
 from skhmmgmm.plot._style import Display, state_colors

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from skhmmgmm._core.types import Array
+from skhmmgmm._runtime.arrays import Array
 from skhmmgmm.mixture import GaussianMixtureEM
 from skhmmgmm.plot._source import HMMS, fitted_model
 from skhmmgmm.plot._style import INK, Display, whole_ticks

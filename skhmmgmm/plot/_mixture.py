@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 from scipy.stats import chi2, norm
 
-from skhmmgmm._core.types import Array, to_numpy
-from skhmmgmm._estimator.columns import as_numbers
+from skhmmgmm._data.columns import as_numbers
+from skhmmgmm._data.table import Table
 from skhmmgmm._estimator.mixture_methods import fitted_matrices
-from skhmmgmm._estimator.table import Table
 from skhmmgmm._estimator.unwrap import transformed
+from skhmmgmm._runtime.arrays import Array, to_numpy
 from skhmmgmm.mixture import GaussianMixtureEM
 from skhmmgmm.plot._source import fitted_model, model_names, some_rows, take
 from skhmmgmm.plot._style import INK, Display, matplotlib, state_colors

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skhmmgmm._core.types import Array
-from skhmmgmm._estimator.columns import as_times, factorize, is_from
-from skhmmgmm._estimator.layout import DECLARE_ORDER
-from skhmmgmm._estimator.table import Table
+from skhmmgmm._data.columns import as_times, factorize, is_from
+from skhmmgmm._data.layout import DECLARE_ORDER
+from skhmmgmm._data.table import Table
 from skhmmgmm._estimator.unwrap import transformed
+from skhmmgmm._runtime.arrays import Array
 from skhmmgmm.plot._source import input_names, known_names, take
 
 

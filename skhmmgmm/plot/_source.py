@@ -7,9 +7,9 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
-from skhmmgmm._core.types import Array
-from skhmmgmm._estimator.columns import as_array
+from skhmmgmm._data.columns import as_array
 from skhmmgmm._estimator.unwrap import find_model
+from skhmmgmm._runtime.arrays import Array
 from skhmmgmm.classifier import ConditionalHMMClassifier
 from skhmmgmm.regressor import ConditionalHMMRegressor
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from skhmmgmm._core.types import Array, to_numpy
-from skhmmgmm._estimator.targets import output_names
+from skhmmgmm._data.targets import output_names
+from skhmmgmm._runtime.arrays import Array, to_numpy
 from skhmmgmm.plot._sequence import pick_sequence
 from skhmmgmm.plot._source import HMMS, fitted_model
 from skhmmgmm.plot._style import INK, Display, label_x, state_colors

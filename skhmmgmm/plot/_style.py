@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from skhmmgmm._core.types import Array
-from skhmmgmm._extras import import_extra
+from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._runtime.extras import import_extra
 
 # Six of Okabe and Ito's colours. Each later one is the farthest from those before it, for
 # whichever of normal, protan, deutan and tritan vision tells them apart least.

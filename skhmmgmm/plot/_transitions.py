@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from skhmmgmm._core.types import Array, to_numpy
-from skhmmgmm._estimator.columns import factorize, is_from
-from skhmmgmm._estimator.table import Table
+from skhmmgmm._data.columns import factorize, is_from
+from skhmmgmm._data.table import Table
 from skhmmgmm._estimator.unwrap import transformed
+from skhmmgmm._runtime.arrays import Array, to_numpy
 from skhmmgmm.plot._source import HMMS, fitted_model, some_rows, take
 from skhmmgmm.plot._style import Display, label_x, state_colors
 

@@ -24,7 +24,7 @@ from scipy import sparse
 from sklearn.frozen import FrozenEstimator
 
 from skhmmgmm import GaussianMixtureEM, GaussianMixtureIC, GaussianMixtureImputer
-from skhmmgmm._core.mixture import Gaussians
+from skhmmgmm._backends.mixture import Gaussians
 from skhmmgmm._estimator.mixture_input import read_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

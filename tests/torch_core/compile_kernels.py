@@ -15,9 +15,9 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from skhmmgmm._core.torch_core.kernels import mixture, scan
-from skhmmgmm._core.torch_core.mixture_passes import Components, DeviceRows
-from skhmmgmm._core.torch_core.scan import Links
+from skhmmgmm._backends.torch.hmm.scan import Links
+from skhmmgmm._backends.torch.mixture.passes import Components, DeviceRows
+from skhmmgmm._backends.torch.triton import mixture, scan
 
 H100 = SimpleNamespace(
     get_current_device=lambda: 0,

@@ -24,7 +24,10 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def tiny_device(monkeypatch):
     """Leave room for about one block, so that data goes through in many."""
-    from skhmmgmm._core.torch_core import hmm, hmm_blocks, memory, mixture
+    from skhmmgmm._backends.torch import memory
+    from skhmmgmm._backends.torch.hmm import blocks as hmm_blocks
+    from skhmmgmm._backends.torch.hmm import data as hmm
+    from skhmmgmm._backends.torch.mixture import data as mixture
 
     for module in hmm, hmm_blocks, memory, mixture:
         monkeypatch.setattr(module, "spare_bytes", lambda device: 8000)
@@ -37,7 +40,7 @@ def with_kernels(monkeypatch):
     pytest.importorskip("triton")
     from torch_cases import DEVICES
 
-    from skhmmgmm._core.torch_core import kernels
+    from skhmmgmm._backends.torch import triton as kernels
 
     if DEVICES[-1].type == "cpu":
         monkeypatch.setattr(kernels, "serve", lambda device: True)

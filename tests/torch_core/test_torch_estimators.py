@@ -17,7 +17,7 @@ from skhmmgmm import (
     GaussianMixtureIC,
     GaussianMixtureImputer,
 )
-from skhmmgmm._estimator.table import Table
+from skhmmgmm._data.table import Table
 from skhmmgmm.datasets import make_conditional_hmm, make_gaussian_mixture
 
 

@@ -12,10 +12,10 @@ from torch_cases import (
     hmm_results,
 )
 
-from skhmmgmm._core.hmm import Inputs
-from skhmmgmm._core.numpy_core.hmm import NumpyHMMData
-from skhmmgmm._core.torch_core.hmm import TorchHMMData
-from skhmmgmm._core.torch_core.log_products import log_product
+from skhmmgmm._backends.cpu.hmm.data import NumpyHMMData
+from skhmmgmm._backends.hmm import Inputs
+from skhmmgmm._backends.torch.hmm.data import TorchHMMData
+from skhmmgmm._backends.torch.hmm.log_products import log_product
 
 RAGGED = [1, 130, 2, 1, 1, 45, 7]
 

@@ -6,8 +6,8 @@ import torch
 from numpy.testing import assert_array_equal
 from torch_cases import KINDS, assert_same, mixture_case, mixture_results
 
-from skhmmgmm._core.numpy_core.mixture import NumpyMixtureData
-from skhmmgmm._core.torch_core.mixture import TorchMixtureData
+from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData
+from skhmmgmm._backends.torch.mixture.data import TorchMixtureData
 
 
 def everything(data, gaussians):

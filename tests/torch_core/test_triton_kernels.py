@@ -11,13 +11,13 @@ from torch_cases import (
     mixture_results,
 )
 
-from skhmmgmm._core.numpy_core.hmm import NumpyHMMData
-from skhmmgmm._core.numpy_core.mixture import NumpyMixtureData
-from skhmmgmm._core.torch_core.hmm import TorchHMMData
-from skhmmgmm._core.torch_core.mixture import TorchMixtureData
+from skhmmgmm._backends.cpu.hmm.data import NumpyHMMData
+from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData
+from skhmmgmm._backends.torch.hmm.data import TorchHMMData
+from skhmmgmm._backends.torch.mixture.data import TorchMixtureData
 
 pytest.importorskip("triton")
-from skhmmgmm._core.torch_core.kernels import mixture, scan
+from skhmmgmm._backends.torch.triton import mixture, scan
 
 TOLERANCE = {np.float32: 2e-5, np.float64: 1e-10}
 

@@ -15,10 +15,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch_cases import KINDS, ROW_OUTPUTS, hmm_case, mixture_case
 
 from skhmmgmm import nn
-from skhmmgmm._core.hmm import Inputs
-from skhmmgmm._core.torch_core import chain, hmm, hmm_blocks, kernels, memory, mixture, padded
-from skhmmgmm._core.torch_core.mixture_gaps import GapPass
-from skhmmgmm._core.torch_core.mixture_passes import DeviceRows, components_on
+from skhmmgmm._backends.hmm import Inputs
+from skhmmgmm._backends.torch import memory
+from skhmmgmm._backends.torch import triton as kernels
+from skhmmgmm._backends.torch.hmm import blocks as hmm_blocks
+from skhmmgmm._backends.torch.hmm import chain, padded
+from skhmmgmm._backends.torch.hmm import data as hmm
+from skhmmgmm._backends.torch.mixture import data as mixture
+from skhmmgmm._backends.torch.mixture.missing import GapPass
+from skhmmgmm._backends.torch.mixture.passes import DeviceRows, components_on
 
 # A build of torch without CUDA cannot index even fake "cuda" tensors.
 GPU = torch.device("meta")

@@ -4,15 +4,15 @@ import numpy as np
 import torch
 from numpy.testing import assert_allclose
 
-from skhmmgmm._core.hmm import Inputs, Parameters, Sequences, Structure
-from skhmmgmm._core.mixture import Gaussians
-from skhmmgmm._core.numpy_core.hmm import NumpyHMMData
-from skhmmgmm._core.torch_core.hmm import TorchHMMData
-from skhmmgmm._core.types import to_numpy
+from skhmmgmm._backends.cpu.hmm.data import NumpyHMMData
+from skhmmgmm._backends.hmm import Inputs, Parameters, Sequences, Structure
+from skhmmgmm._backends.mixture import Gaussians
+from skhmmgmm._backends.torch.hmm.data import TorchHMMData
 from skhmmgmm._model.covariance import COVARIANCE_TYPES
 from skhmmgmm._model.families.categorical import Categorical, KnownState
 from skhmmgmm._model.families.gaussian import Gaussian
 from skhmmgmm._model.families.poisson import Poisson
+from skhmmgmm._runtime.arrays import to_numpy
 
 CPU = torch.device("cpu")
 DEVICES = [CPU, *([torch.device("cuda", 0)] if torch.cuda.is_available() else [])]

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skhmmgmm._core.hmm import Emission
-from skhmmgmm._core.types import Array
+from skhmmgmm._backends.hmm import Emission
 from skhmmgmm._model.regression import Basis, Preconditioner, softened
+from skhmmgmm._runtime.arrays import Array
 
 # A family's parameters: regression coefficients (K, Q, 1 + D), then any others.
 Arrays = tuple[Array, ...]

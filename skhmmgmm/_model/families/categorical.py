@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skhmmgmm._core.hmm import Backend
-from skhmmgmm._core.tables import Softmax, softmax, softmax_statistics
-from skhmmgmm._core.types import Array
+from skhmmgmm._backends.hmm import Backend
+from skhmmgmm._backends.tables import Softmax, softmax, softmax_statistics
 from skhmmgmm._model.families.base import Arrays, Excerpt, Family, Starter, jitter
 from skhmmgmm._model.regression import Basis, Preconditioner, softened, softmax_slope
+from skhmmgmm._runtime.arrays import Array
 
 
 class _Labels(NamedTuple):

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from skhmmgmm._core.hmm import Backend
-from skhmmgmm._core.mixture import LOG_ROOT_TWO_PI, WeightedRows
-from skhmmgmm._core.numpy_core.mixture import NumpyMixtureData
-from skhmmgmm._core.tables import input_sums, linear, row_products
-from skhmmgmm._core.types import Array
+from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData
+from skhmmgmm._backends.hmm import Backend
+from skhmmgmm._backends.mixture import LOG_ROOT_TWO_PI, WeightedRows
+from skhmmgmm._backends.tables import input_sums, linear, row_products
 from skhmmgmm._model.bulk import require_resolved
 from skhmmgmm._model.covariance import CovarianceType
 from skhmmgmm._model.factoring import Floor
@@ -17,6 +16,7 @@ from skhmmgmm._model.families.base import Arrays, Excerpt, Family, Starter, jitt
 from skhmmgmm._model.gaussian_draws import correlated_noise
 from skhmmgmm._model.partition import Sample, automatic_floor, k_means
 from skhmmgmm._model.regression import Basis, Preconditioner
+from skhmmgmm._runtime.arrays import Array
 
 
 class _Outcomes(NamedTuple):

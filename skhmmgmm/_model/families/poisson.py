@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from scipy.special import pdtr
 
-from skhmmgmm._core.hmm import Backend
-from skhmmgmm._core.tables import input_sums, linear
-from skhmmgmm._core.types import Array
+from skhmmgmm._backends.hmm import Backend
+from skhmmgmm._backends.tables import input_sums, linear
 from skhmmgmm._model.families.base import Arrays, Excerpt, Family, Starter, jitter
 from skhmmgmm._model.regression import Basis, Preconditioner, log_linear_slope
+from skhmmgmm._runtime.arrays import Array
 
 
 class Poisson(Family):

@@ -1,0 +1,1 @@
+"""The CPU core: Numba kernels and BLAS on a thread pool."""

@@ -1,0 +1,180 @@
+"""Cutting sequences into blocks, and reading a block's inputs."""
+
+import math
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from skhmmgmm._backends.cpu.operations import NUMPY
+from skhmmgmm._backends.hmm import Inputs, Parameters, Sequences, Structure, TableOutput
+from skhmmgmm._backends.tables import Designs, public_table
+from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._runtime.jit import kernel
+
+# Most chains forget where they began within this many rows.
+_MARGIN = 384
+_MOST_DISTINCT = 2048
+# If this many rows in a row all differ, the inputs are taken to be continuous.
+_LONGEST_CYCLE = 400
+_ONLY_INTERCEPT = np.ones((1, 1))
+
+
+class Block(NamedTuple):
+    """Positions [first, last), of which it owns [first + lo, first + hi).
+
+    It is either whole sequences, or one piece of a long sequence with its margins.
+    """
+
+    first: int
+    last: int
+    lo: int
+    hi: int
+
+
+def plan_blocks(offsets: Array, block_rows: int) -> list[Block]:
+    """Cover the sequences with blocks of about `block_rows` rows.
+
+    Where those are few, pieces of a long sequence get more, to be worth their margins.
+    """
+    n_rows = int(offsets[-1])
+    if n_rows <= block_rows:
+        return [Block(0, n_rows, 0, n_rows)]
+    # An even number of equal blocks keeps two threads equally busy.
+    size = math.ceil(n_rows / (2 * math.ceil(n_rows / block_rows / 2)))
+    marks = np.arange(size, n_rows, size)
+    after = np.searchsorted(offsets, marks)
+    begins, ends = offsets[after - 1], offsets[after]
+    is_long = ends - begins > size
+    cuts = np.unique(np.concat([[0, n_rows], begins[is_long], ends]))
+    long_begins = set(begins[is_long].tolist())
+    size = max(size, min(6 * _MARGIN, 8 * size))
+    margin = max(1, min(_MARGIN, size // 6))
+    blocks = []
+    for begin, end in pairwise(cuts.tolist()):
+        count = math.ceil((end - begin) / size) if begin in long_begins else 1
+        borders = [begin + (end - begin) * piece // count for piece in range(count + 1)]
+        for lo, hi in pairwise(borders):
+            first, last = max(begin, lo - margin), min(end, hi + margin)
+            blocks.append(Block(first, last, lo - first, hi - first))
+    return blocks
+
+
+def gather(sequences: Sequences, rows: Any, features: Array) -> Array:
+    """Return features of some rows, as a new float64 array (n_features, n_rows)."""
+    X, columns = sequences.X, sequences.columns[features]
+    if sparse.issparse(X):
+        return np.ascontiguousarray(X[rows][:, columns].toarray().T, np.float64)
+    return np.ascontiguousarray(take_rows(X, rows).T[columns], np.float64)
+
+
+def take_rows(array: Array, rows: Any) -> Array:
+    """Index rows; `take` is several times faster than brackets on C order."""
+    if isinstance(rows, slice) or not array.flags.c_contiguous:
+        return array[rows]
+    return array.take(rows, axis=0)
+
+
+def design_of(values: Array, inputs: Inputs) -> Array:
+    """Standardise features (D, U) and put ones on top."""
+    if not len(values):
+        return _ONLY_INTERCEPT
+    design = np.empty((1 + len(values), values.shape[1]))
+    design[0] = 1
+    np.subtract(values, inputs.centre[:, None], out=design[1:])
+    design[1:] *= inputs.inverse_scale[:, None]
+    return design
+
+
+@np.errstate(all="ignore")
+def table_at(
+    sequences: Sequences,
+    structure: Structure,
+    parameters: Parameters,
+    output: TableOutput,
+    rows: Any,
+) -> Array:
+    """Return `public_table` at some rows of X."""
+    inputs, design = getattr(structure, output), _ONLY_INTERCEPT
+    if inputs.features.size:
+        design = design_of(gather(sequences, rows, inputs.features), inputs)
+    return public_table(structure, parameters, output, design, NUMPY)
+
+
+@kernel
+def _find_distinct(bits: Array, index: Array, firsts: Array) -> int:
+    """Number the distinct columns; give up, with 0, if `firsts` cannot hold them."""
+    slots = np.zeros(2**13, np.uint32)
+    count = 0
+    for t in range(bits.shape[1]):
+        code = np.uint64(0)
+        for j in range(bits.shape[0]):
+            code = (code ^ bits[j, t]) * np.uint64(0x9E3779B97F4A7C15)
+            code ^= code >> np.uint64(32)
+        slot = (code * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(51)
+        while True:
+            if not slots[slot]:
+                if count == firsts.size or count == t == _LONGEST_CYCLE:
+                    return 0
+                firsts[count] = t
+                count += 1
+                slots[slot] = count
+            index[t] = slots[slot] - 1
+            same = True
+            for j in range(bits.shape[0]):
+                same &= bits[j, t] == bits[j, firsts[index[t]]]
+            if same:
+                break
+            slot = (slot + np.uint64(1)) & np.uint64(slots.size - 1)
+    return count
+
+
+def distinct(values: Array) -> tuple[Array, Array]:
+    """Return the distinct columns of (D, n), if they are few, and each one's index.
+
+    Studies often have a handful of stimuli and labels; tables are then computed once
+    for each combination instead of once for each row.
+    """
+    n_rows = values.shape[1]
+    if n_rows >= 64:
+        index = np.empty(n_rows, np.uint32)
+        firsts = np.empty(min(n_rows // 2, _MOST_DISTINCT), np.uint32)
+        if count := _find_distinct(values.view(np.uint64), index, firsts):
+            return values.take(firsts[:count], axis=1), index
+    return values, np.arange(n_rows, dtype=np.uint32)
+
+
+class Batch(NamedTuple):
+    """A block, read: its sequences' offsets, designs, and an index into each design."""
+
+    offsets: Array
+    designs: Designs
+    indices: tuple[Array, Array, Array]
+
+
+def read_block(sequences: Sequences, structure: Structure, block: Block) -> Batch:
+    """Gather and standardise what a block's tables are computed from."""
+    first, last = block.first, block.last
+    offsets, rows = sequences.offsets_within(first, last), sequences.rows_at(first, last)
+
+    def regression(inputs: Inputs, rows: Any, n_rows: int) -> tuple[Array, Array]:
+        if not inputs.features.size:
+            return _ONLY_INTERCEPT, np.zeros(n_rows, np.uint32)
+        values, index = distinct(gather(sequences, rows, inputs.features))
+        return design_of(values, inputs), index
+
+    heads = offsets[:-1] + first if sequences.order is None else rows[offsets[:-1]]
+    start, start_index = regression(structure.start, heads, len(heads))
+    transition, move_index = regression(structure.transition, rows, last - first)
+
+    features = structure.emission.features
+    values = take_rows(sequences.targets, rows).T
+    if features.size:
+        values = np.concat([gather(sequences, rows, features), values])
+    values, emission_index = distinct(np.array(values, np.float64, order="C"))
+    emission = design_of(values[: features.size], structure.emission)
+    targets = values[features.size :]
+    outcomes = tuple(part.read(targets, emission, NUMPY) for part in structure.emissions)
+    designs = Designs(start, transition, emission, outcomes)
+    return Batch(offsets, designs, (start_index, move_index, emission_index))

@@ -1,0 +1,63 @@
+"""The NumPy `Backend`: its softmax is one fused loop."""
+
+import numpy as np
+from scipy.special import gammaln
+
+from skhmmgmm._backends.cpu import products  # noqa: F401  (registers its functions)
+from skhmmgmm._backends.cpu.simd.functions import exp, log, scratch
+from skhmmgmm._backends.cpu.simd.lanes import fill, larger, load, store, strip_zeros, width
+from skhmmgmm._backends.hmm import Backend
+from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._runtime.jit import kernel, subroutine
+
+
+@subroutine
+def _softmax_strip(logits: Array, t: int, proba: Array, log_normaliser: Array) -> None:
+    mass = zero = strip_zeros(logits)
+    top = fill(zero, -1e308)
+    for c in range(logits.shape[0]):
+        top = larger(load(logits, (c, t), zero), top)
+    for c in range(logits.shape[0]):
+        share = exp(load(logits, (c, t), zero) - top)
+        store(proba, (c, t), share)
+        mass = mass + share
+    store(log_normaliser, (0, t), top + log(mass))
+    inverse = 1.0 / larger(mass, 1.0)
+    for c in range(logits.shape[0]):
+        store(proba, (c, t), load(proba, (c, t), zero) * inverse)
+
+
+@kernel
+def softmax(logits: Array) -> tuple[Array, Array]:
+    """See `Backend`."""
+    n_groups, n_classes, n_rows = logits.shape
+    proba, log_normaliser = np.empty(logits.shape), np.empty((n_groups, 1, n_rows))
+    step = width(strip_zeros(logits))
+    whole = n_rows - n_rows % step
+    tail, tail_normaliser = scratch(n_classes, step, logits), scratch(1, step, logits)
+    for g in range(n_groups):
+        for t in range(0, whole, step):
+            _softmax_strip(logits[g], t, proba[g], log_normaliser[g])
+        if whole < n_rows:
+            for c in range(n_classes):
+                for t in range(whole, n_rows):
+                    tail[c, t - whole] = logits[g, c, t]
+            _softmax_strip(tail, 0, tail, tail_normaliser)
+            for t in range(whole, n_rows):
+                log_normaliser[g, 0, t] = tail_normaliser[0, t - whole]
+                for c in range(n_classes):
+                    proba[g, c, t] = tail[c, t - whole]
+    return proba, log_normaliser
+
+
+@kernel
+def sum_by(values: Array, codes: Array, n_codes: int) -> Array:
+    """See `Backend`."""
+    sums = np.zeros((values.shape[0], n_codes))
+    for k in range(values.shape[0]):
+        for u in range(codes.size):
+            sums[k, codes[u]] += values[k, u]
+    return sums
+
+
+NUMPY = Backend(np, lambda logits: softmax(np.ascontiguousarray(logits)), sum_by, gammaln)

@@ -1,0 +1,75 @@
+"""Choosing the core that holds the data, and returning results as the input came."""
+
+import re
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_torch_array
+
+from skhmmgmm._backends.cpu.hmm.data import NumpyHMMData
+from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData
+from skhmmgmm._backends.hmm import HeldSequences, Sequences
+from skhmmgmm._backends.mixture import HeldRows
+from skhmmgmm._runtime.arrays import Array, to_numpy
+from skhmmgmm._runtime.extras import import_extra
+
+
+def torch_device(device: Any, X: Array) -> Any:
+    """Return the torch device that a `device` parameter means; None for NumPy."""
+    if device == "cpu":
+        return None
+    if device == "auto":
+        return X.device if is_torch_array(X) and X.is_cuda else None
+    if not (isinstance(device, str) and re.fullmatch(r"cuda(:\d+)?|torch:cpu", device)):
+        raise ValueError(
+            "device must be 'auto', 'cpu', 'cuda', 'cuda:<number>' or 'torch:cpu'; "
+            f"got {device!r}."
+        )
+    torch = import_extra("torch", f"device={device!r}")
+    chosen = torch.device(device.removeprefix("torch:"))
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        raise ValueError(
+            f"device={device!r} is not available: torch {torch.__version__} sees "
+            f"{torch.cuda.device_count()} CUDA devices. Use device='cpu', or check the "
+            "driver and that torch is a CUDA build."
+        )
+    return chosen
+
+
+def hold_rows(
+    X: Array, weights: Array | None, has_gaps: bool, dtype: Any, device: str
+) -> HeldRows:
+    """Hand a mixture's rows to the core that `device` means."""
+    chosen = torch_device(device, X)
+    if chosen is None:
+        return NumpyMixtureData(to_numpy(X), weights, has_gaps, dtype)
+    from skhmmgmm._backends.torch.mixture.data import TorchMixtureData
+
+    return TorchMixtureData(X, weights, has_gaps, dtype, chosen)
+
+
+def hold_sequences(sequences: Sequences, device: str, double: bool = False) -> HeldSequences:
+    """Hand sequences to the core that `device` means; if `double`, to work in float64."""
+    chosen = torch_device(device, sequences.X)
+    if chosen is None:
+        return NumpyHMMData(Sequences(to_numpy(sequences.X), *sequences[1:]))
+    from skhmmgmm._backends.torch.hmm.data import TorchHMMData
+
+    if double:
+        X = sequences.X
+        doubled = X.double() if is_torch_array(X) else X.astype(np.float64, copy=False)
+        sequences = sequences._replace(X=doubled)
+    return TorchHMMData(sequences, chosen)
+
+
+def like_input(result: Array, X: Any) -> Array:
+    """Return a numeric result as a tensor on X's device if X is one, else in NumPy."""
+    if not is_torch_array(X):
+        return to_numpy(result)
+    if not is_torch_array(result) and result.dtype.kind not in "biuf":
+        return result
+    import torch
+
+    result = torch.as_tensor(result, device=X.device)
+    is_narrowed = result.is_floating_point() and X.dtype == torch.float32
+    return result.float() if is_narrowed else result

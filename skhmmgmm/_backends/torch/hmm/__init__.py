@@ -1,0 +1,1 @@
+"""Passes of a hidden Markov model on a torch device."""

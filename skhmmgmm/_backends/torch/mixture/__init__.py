@@ -1,0 +1,1 @@
+"""Passes of a mixture on a torch device."""

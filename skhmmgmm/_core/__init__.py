@@ -1,1 +1,0 @@
-"""Cores: one pass from parameters and rows to statistics that add up."""

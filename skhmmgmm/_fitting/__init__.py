@@ -1,1 +1,0 @@
-"""Fitting: starts, steps and convergence."""

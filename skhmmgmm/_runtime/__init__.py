@@ -1,0 +1,1 @@
+"""Compilation, threads and array types, which every layer uses."""

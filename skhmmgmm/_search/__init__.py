@@ -1,0 +1,1 @@
+"""Searching for the best optimum: starts, successive halving, moves and ascent."""

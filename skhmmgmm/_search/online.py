@@ -1,0 +1,44 @@
+"""Online EM: fitting a mixture to batches that are each seen once."""
+
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from skhmmgmm._backends.mixture import MixtureData, WeightedRows
+from skhmmgmm._model.mixture import Mixture, MixtureModel
+from skhmmgmm._runtime.arrays import Array
+
+
+def online_step(
+    model: MixtureModel, mixture: Mixture, batch: MixtureData, weight_seen: float
+) -> tuple[Mixture, float]:
+    """Blend in a batch; return the result, and the batch's log-likelihood per row.
+
+    Rows count in proportion to how late they came. A plain average would take long to
+    forget responsibilities from early, poor parameters; this costs a quarter of the
+    effective sample size.
+    """
+    statistics = batch.statistics(mixture.gaussians)
+    share = batch.total_weight / (weight_seen + batch.total_weight)
+    updated = model.absorb(mixture, statistics, share * (2 - share))
+    return updated, statistics.log_likelihood / batch.total_weight
+
+
+def gather_early_rows(
+    kept: Any, batch: MixtureData, most: int, random: np.random.Generator
+) -> WeightedRows:
+    """Add a batch (a sample of it, if large) to the rows kept so far; merge repeats."""
+    values, weights = batch.draw(4 * most, random)
+    if kept is not None:
+        values, weights = np.concat([kept[0], values]), np.concat([kept[1], weights])
+    as_bytes = np.ascontiguousarray(values).view(f"V{8 * values.shape[1]}")[:, 0]
+    _, firsts, groups = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return WeightedRows(values[firsts], np.bincount(groups, weights))
+
+
+def matching_order(model: MixtureModel, mixture: Mixture, earlier_means: Array) -> Array:
+    """Number a refitted mixture's components after the nearest earlier ones."""
+    scales = np.sqrt(model.kind.variances(mixture.covariances).mean(axis=0))
+    apart = np.abs((earlier_means[:, None] - mixture.means) / scales).sum(axis=2)
+    return linear_sum_assignment(apart)[1]

@@ -1,0 +1,164 @@
+"""Choosing among mixtures by an information criterion.
+
+Every candidate gets a quick fit. Those that could still win then get a thorough one.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skhmmgmm._backends.mixture import MixtureData
+from skhmmgmm._model.covariance import CovarianceType
+from skhmmgmm._model.flatness import find_flatness
+from skhmmgmm._model.mixture import MixturePoint, n_parameters
+from skhmmgmm._model.rounding import find_rounding
+from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._search.ascent import Ascent
+from skhmmgmm._search.driver import Limits, finish
+from skhmmgmm._search.mixture import MixtureSearch, MixtureSettings
+from skhmmgmm._search.mixture_starts import StartingRows
+
+CRITERIA = "bic", "aic", "icl"
+_QUICK_STARTS = 2
+_QUICK_TOL = 3e-4
+# How much better, per row, a thorough fit is allowed to turn out than a quick one.
+_HOPE_PER_ROW = 0.02
+
+
+class Candidate(NamedTuple):
+    """A fitted run, its criteria, how many of its axes collapsed, and how much of its
+    criteria it owes to the data's rounding or to components of very few rows.
+    """
+
+    run: Ascent[MixturePoint]
+    converged: bool
+    n_collapsed: int
+    scores: dict[str, float]
+    flattery: float
+
+
+class Selection:
+    """Fits a grid of settings; `run_all` maps a function over tasks."""
+
+    def __init__(
+        self,
+        data: MixtureData,
+        grid: Sequence[MixtureSettings],
+        criterion: str,
+        random: np.random.Generator,
+        run_all: Callable[[Any, Iterable[Any]], list[Any]],
+    ) -> None:
+        self._criterion, self._run_all = criterion, run_all
+        values = data.draw(4096, random).values
+        self._rounding = find_rounding(values, data.dtype)
+        self._flatness = find_flatness(values, self._rounding, data.dtype)
+        least = self._flatness.least_variances
+        self._grid = [replace(settings, least_variances=least) for settings in grid]
+        self._rows = StartingRows(data, max(own.n_components for own in grid), random)
+        self._rows.local  # noqa: B018  (drawn once, before threads share it)
+        self.candidates: list[Candidate] = run_all(self._quick, self._grid)
+        self._refine()
+
+    def standing(self, candidate: Candidate) -> tuple[int, float]:
+        """Sort sound fits before collapsed ones, and then by the criterion."""
+        return candidate.n_collapsed, candidate.scores[self._criterion] + candidate.flattery
+
+    def ranking(self) -> list[int]:
+        """Return the candidates' places, the best first."""
+        return sorted(range(len(self._grid)), key=lambda p: self.standing(self.candidates[p]))
+
+    def is_degenerate(self) -> list[bool]:
+        """Tell which candidates collapsed, or would have won by flattery alone."""
+        best = min(self.candidates, key=self.standing).scores[self._criterion]
+        return [
+            own.n_collapsed > 0 or own.scores[self._criterion] < best for own in self.candidates
+        ]
+
+    def _refine(self) -> None:
+        refined: set[int] = set()
+        seeded: set[int] = set()
+        hope = 2 * (10 + _HOPE_PER_ROW * self._rows.data.total_weight)
+        while True:
+            best = self.ranking()[0]
+            leader, bound = (
+                self._grid[best],
+                self.standing(self.candidates[best])[1] + hope,
+            )
+            contenders, twins = [], []
+            for place, own in enumerate(self._grid):
+                # A quick fit that missed a cluster looks poor, and one more component
+                # or another covariance type then leads.
+                is_smaller = (
+                    own.kind is leader.kind and own.n_components == leader.n_components - 1
+                )
+                if place in refined:
+                    continue
+                if is_smaller or self.standing(self.candidates[place])[1] <= bound:
+                    contenders.append(place)
+                elif own.n_components == leader.n_components and place not in seeded:
+                    twins.append(place)
+            if not contenders + twins:
+                return
+            means = self.candidates[best].run.point.mixture.means
+            fits = self._run_all(self._thorough, contenders)
+            fits += self._run_all(
+                self._quick, [replace(self._grid[p], means=means) for p in twins]
+            )
+            for place, fit in zip(contenders + twins, fits, strict=True):
+                earlier = fit if place in contenders else self.candidates[place]
+                self.candidates[place] = min(fit, earlier, key=self.standing)
+            refined.update(contenders)
+            seeded.update(twins)
+
+    def _quick(self, settings: MixtureSettings) -> Candidate:
+        limits = Limits(settings.limits.max_steps, _QUICK_TOL)
+        settings = replace(settings, n_init=_QUICK_STARTS, limits=limits)
+        return self._finish(MixtureSearch(self._rows, settings).best_run(), settings)
+
+    def _thorough(self, place: int) -> Candidate:
+        settings, quick = self._grid[place], self.candidates[place]
+        run = MixtureSearch(self._rows, settings).best_run()
+        fresh = self._finish(
+            run, replace(settings, limits=settings.limits._replace(tol=_QUICK_TOL))
+        )
+        return self._finish(min(fresh, quick, key=self.standing).run, settings)
+
+    def _finish(self, run: Ascent[MixturePoint], settings: MixtureSettings) -> Candidate:
+        ending = finish(run, settings.limits, lambda run: not run.step())
+        point, mixture, kind = run.point, run.point.following, settings.kind
+        total, size = (
+            point.statistics.log_likelihood,
+            n_parameters(kind, *mixture.means.shape),
+        )
+        scores = {
+            "log_likelihood": total,
+            "n_parameters": size,
+            "aic": -2 * total + 2 * size,
+            "bic": -2 * total + size * np.log(point.data.total_weight),
+        }
+        if self._criterion == "icl":
+            scores["icl"] = scores["bic"] + 2 * point.data.entropy(mixture.gaussians)
+        variances = kind.variances(mixture.covariances)
+        inflation = self._rounding.inflation(mixture.weights, mixture.means, variances)
+        n_collapsed = self._flatness.count_collapsed(mixture, variances)
+        flattery = 2 * point.data.total_weight * inflation
+        if len(mixture.covariances) > 1:
+            flattery += _luck(
+                kind, mixture.weights * point.data.total_weight, mixture.covariances
+            )
+        return Candidate(run, ending == "converged", n_collapsed, scores, flattery)
+
+
+def _luck(kind: CovarianceType, counts: Array, covariances: Array) -> float:
+    """Return what covariances of very few rows gain by chance, beyond any criterion's charge.
+
+    A few rows that lie nearly flat are always there to be found. This is AICc's excess over
+    AIC, for the components in which it is the larger part.
+    """
+    d = covariances.shape[1]
+    fewest = 2 + (d if covariances.ndim == 3 else 1)
+    few = counts[counts < 2 * fewest]
+    excess = np.maximum(few / np.maximum(few - fewest, 1) - 1, 0)
+    return float(2 * kind.n_parameters(1, d) * excess.sum())
