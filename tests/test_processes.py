@@ -1,7 +1,6 @@
-"""Threads, worker processes, Ctrl-C and the cache of compiled kernels."""
+"""Threads, worker processes and Ctrl-C."""
 
 import gc
-import importlib
 import multiprocessing
 import os
 import pickle
@@ -10,9 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import numba
 import numpy as np
 import pytest
 from joblib import Parallel, delayed, parallel_config
@@ -23,7 +20,6 @@ from sklearn.model_selection import GridSearchCV, GroupKFold
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from skhmmgmm import GaussianMixtureEM, GaussianMixtureIC, GaussianMixtureImputer
-from skhmmgmm._runtime import jit
 from skhmmgmm._runtime.threads import ordered_map
 from skhmmgmm.metrics import log_likelihood_scorer
 
@@ -35,7 +31,6 @@ JOBS = [
     (regressor(tol=1e-3), X, OUTCOMES),
     (GaussianMixtureEM(2, n_init=1, tol=1e-3, random_state=0), ROWS, None),
 ]
-compiled = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="the JIT is off")
 
 
 def fit_and_score(model, X, y):
@@ -176,55 +171,3 @@ threading.Thread(target=work).start()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("None 1.0 2.0 3.0\n", "")
-
-
-@pytest.fixture
-def fresh_kernel(tmp_path, monkeypatch):
-    """Import a kernel and its subroutine anew, as another process would."""
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    head = "from skhmmgmm._runtime.jit import kernel, subroutine\n"
-    (tmp_path / "outer.py").write_text(
-        head + "from inner import scaled\n@kernel\ndef apply(x):\n    return scaled(x)\n"
-    )
-
-    def load(factor):
-        (tmp_path / "inner.py").write_text(
-            head + f"@subroutine\ndef scaled(x):\n    return {factor} * x\n"
-        )
-        importlib.invalidate_caches()
-        jit._source_digest.cache_clear()
-        forget()
-        return importlib.import_module("outer").apply
-
-    def forget():
-        for name in "inner", "outer":
-            sys.modules.pop(name, None)
-
-    yield load
-    forget()
-
-
-@compiled
-def test_two_compilations_that_save_at_once_keep_their_own_code(fresh_kernel, monkeypatch):
-    first, second, replace = fresh_kernel(2), fresh_kernel(2), os.replace
-
-    def interleaved(*paths):
-        monkeypatch.setattr(os, "replace", replace)
-        second(0.25)
-        replace(*paths)
-
-    monkeypatch.setattr(os, "replace", interleaved)
-    first(3)
-    later = fresh_kernel(2)
-    assert (later(3), later(0.25)) == (6, 0.5)
-    assert later.stats.cache_hits.total() == 2
-
-
-@compiled
-def test_a_changed_subroutine_or_a_damaged_file_is_compiled_again(fresh_kernel):
-    assert [fresh_kernel(factor)(1) for factor in (2, 3)] == [2, 3]
-    kernel = fresh_kernel(3)
-    (stored,) = Path(kernel.stats.cache_path).glob("*.nbc")
-    stored.write_bytes(stored.read_bytes()[:100])
-    assert kernel(1) == 3

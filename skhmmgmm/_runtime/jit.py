@@ -5,19 +5,29 @@ import os
 import pickle
 import re
 import sys
+import tempfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import llvmlite.binding
 import numba
-from numba.core.serialize import dumps
+import numpy as np
+
+_FEATURES = llvmlite.binding.get_host_cpu_features()
+REGISTER_BYTES = 64 if _FEATURES.get("avx512f") else 32 if _FEATURES.get("avx") else 16
+
+# For functions whose compiled form is not their body, the source that generates it.
+lowerings: dict[Callable[..., Any], str] = {}
 
 _njit: Any = numba.njit
-# Of fast-math only fused multiply-adds: gaps are NaN, impossible events are -inf, and
-# the order of sums is deliberate.
+_is_jitted: Any = numba.extending.is_jitted
+_TUPLES: Any = tuple, numba.types.BaseTuple
+# Of fast-math only fused multiply-adds: missing values are NaN, impossible events are
+# -inf, and the order of sums is deliberate.
 _OPTIONS = {
     "nogil": True,
     "error_model": "numpy",
@@ -26,62 +36,108 @@ _OPTIONS = {
 }
 
 
-def _digest(value: Any) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
-
-
-@cache
-def _source_digest(path: Path) -> str:
-    """Sum up a kernel's file, and those beside it that hold code which it may inline."""
-    siblings = map(Path.read_bytes, sorted(path.parent.glob("*.py")))
-    shared = [text for text in siblings if re.search(rb"@subroutine|llvmlite", text)]
-    return _digest([path.read_bytes(), Path(__file__).read_bytes(), shared])
-
-
-class _KernelFiles:
-    """One kernel's compiled forms, each in a file named after all that it depends on.
-
-    Numba's own index numbers its files, so two processes that save different signatures
-    at once can leave one under the other's name; and it misses edits to subroutines.
-    """
-
-    def __init__(self, folder: str, function: Callable[..., Any]) -> None:
-        source = Path(function.__code__.co_filename)
-        self._folder, self._sources = Path(folder), _source_digest(source)
-        self._stem = f"{source.stem}.{function.__name__}-"
-
-    def _path(self, key: Any) -> Path:
-        form = _digest([key, numba.__version__, sys.implementation.cache_tag])
-        return self._folder / f"{self._stem}{self._sources}-{form}.nbc"
-
-    def load(self, key: Any) -> Any:
-        with suppress(OSError, EOFError, pickle.UnpicklingError):
-            return pickle.loads(self._path(key).read_bytes())
-
-    def save(self, key: Any, compiled: Any) -> None:
-        draft = self._folder / f"{uuid.uuid4().hex}.tmp"
-        with suppress(OSError):  # a full disk only costs the next process a compilation
-            self.flush(but=self._sources)
-            draft.write_bytes(dumps(compiled))
-            os.replace(draft, self._path(key))
-
-    def flush(self, but: str | None = None) -> None:
-        for path in self._folder.glob(f"{self._stem}*.nbc"):
-            if but is None or but not in path.name:
-                path.unlink(missing_ok=True)
-
-
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function that Python calls, and keep the result on disk."""
-    try:
+    """Compile a function that Python calls, and keep the result on disk if possible."""
+    # With no writable folder, or without Numba's private hook, each process compiles.
+    with suppress(RuntimeError, OSError, ValueError, AttributeError, ImportError):
         compiled = _njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # no writable folder: compile in each process
-        return _njit(**_OPTIONS)(function)
-    if compiled is not function:  # unless NUMBA_DISABLE_JIT is set
-        compiled._cache._cache_file = _KernelFiles(compiled.stats.cache_path, function)
-    return compiled
+        del compiled._cache._cache_file  # raises if renamed, which assigning would not
+        compiled._cache._cache_file = _KernelFiles(compiled)
+        return compiled
+    return _njit(**_OPTIONS)(function)
 
 
 def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call."""
     return _njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+class _KernelFiles:
+    """A kernel's compiled forms: a file per signature and machine, stamped with its code.
+
+    Numba's index misses edits to subroutines. It also numbers its files, so two processes
+    that save different signatures at once can leave one under the other's name.
+    """
+
+    def __init__(self, compiled: Any) -> None:
+        from numba.core.serialize import dumps
+
+        self._kernel, self._dumps = compiled, dumps
+        self._folder = Path(compiled.stats.cache_path)
+        self._stem = f"{compiled.__module__.rpartition('.')[2]}.{compiled.__name__}"
+        self._folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=self._folder).close()  # Numba does not check for a zip
+
+    def _path_and_stamp(self, key: Any) -> tuple[Path, bytes]:
+        signature, target, *_ = key
+        machine = [target, REGISTER_BYTES, numba.__version__, sys.implementation.cache_tag]
+        variant = [*_describe(_closure(self._kernel.py_func), set())]  # from a factory
+        path = self._folder / f"{self._stem}-{_digest([signature, machine, variant])}.nbc"
+        return path, _digest([key, *_describe((self._kernel, signature), set())]).encode()
+
+    def load(self, key: Any) -> Any:
+        path, stamp = self._path_and_stamp(key)
+        with suppress(OSError, EOFError, pickle.UnpicklingError), path.open("rb") as file:
+            return pickle.load(file) if file.read(len(stamp)) == stamp else None
+
+    def save(self, key: Any, compiled: Any) -> None:
+        path, stamp = self._path_and_stamp(key)
+        draft = self._folder / f"{uuid.uuid4().hex}.tmp"
+        with suppress(OSError):  # a full disk only costs the next process a compilation
+            draft.write_bytes(stamp + self._dumps(compiled))
+            os.replace(draft, path)
+
+    def flush(self) -> None:
+        for path in self._folder.glob(f"{self._stem}-*.nbc"):
+            path.unlink(missing_ok=True)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+def _describe(value: Any, seen: set[Any]) -> Iterator[Any]:
+    """Yield all that compiled code takes from a value: its code, constants and fields.
+
+    This reads the loaded code, not its files, which may be in a zip or edited meanwhile.
+    """
+    if isinstance(value, _TUPLES):
+        yield from _describe(getattr(value, "instance_class", type(value)), seen)
+        for item in value:
+            yield from _describe(item, seen)
+    elif isinstance(value, CodeType):
+        yield value.co_code, value.co_names, value.co_varnames
+        yield from _describe(value.co_consts, seen)
+    elif isinstance(value, np.ndarray):
+        yield value.dtype, value.tolist()
+    elif not _is_jitted(value):
+        lowering = lowerings.get(value) if isinstance(value, FunctionType) else None
+        yield re.sub(r" at 0x\w+", "", repr(value)), getattr(value, "_fields", None), lowering
+    elif value in seen:
+        yield value.__module__, value.__name__
+    else:
+        seen.add(value)
+        function = value.py_func
+        used = _values_named(_names(function.__code__), function.__globals__, set())
+        yield value.targetoptions
+        parts = function.__code__, function.__defaults__, _closure(function), *used
+        yield from _describe(parts, seen)
+
+
+def _closure(function: FunctionType) -> tuple[Any, ...]:
+    return tuple(cell.cell_contents for cell in function.__closure__ or ())
+
+
+def _names(code: CodeType) -> list[str]:
+    nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return [*code.co_names, *(name for inner in nested for name in _names(inner))]
+
+
+def _values_named(names: list[str], scope: dict[str, Any], seen: set[Any]) -> Iterator[Any]:
+    """Yield what the names stand for in a scope, and in the modules that they lead to."""
+    for value in (scope[name] for name in names if name in scope):
+        if not isinstance(value, ModuleType):
+            yield value
+        elif value not in seen and value is not np:  # NumPy's names are Numba's business
+            seen.add(value)
+            yield from _values_named(names, vars(value), seen)

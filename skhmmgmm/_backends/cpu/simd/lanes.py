@@ -8,13 +8,11 @@ Each function's Python body defines it on small NumPy arrays, and runs when the 
 off. `llvm` gives the same functions their compiled form.
 """
 
-import llvmlite.binding
 import numpy as np
 
 from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._runtime.jit import REGISTER_BYTES
 
-_FEATURES = llvmlite.binding.get_host_cpu_features()
-REGISTER_BYTES = 64 if _FEATURES.get("avx512f") else 32 if _FEATURES.get("avx") else 16
 # Four strips of accumulators must fit the registers, of which AVX2 has only 16.
 STRIP_BYTES = REGISTER_BYTES * (2 if REGISTER_BYTES == 32 else 4)
 

@@ -4,6 +4,7 @@ LLVM splits a vector of any width over the registers that the machine has.
 """
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -14,8 +15,11 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from skhmmgmm._backends.cpu.simd import lanes
+from skhmmgmm._runtime.jit import lowerings
 
 _INT32 = ir.IntType(32)
+_LOADER: Any = sys.modules[__name__].__loader__  # reads from a zip too
+_SOURCE = f"{_LOADER.get_source(__name__)} {lanes.STRIP_BYTES}"
 
 
 class LanesType(types.Type):
@@ -100,6 +104,7 @@ def _define(
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return emit(_Emitter(context, builder, signature, args))
 
+    lowerings[function] = _SOURCE
     type_callable(function)(lambda context: typer)
     for signature in signatures or [(types.VarArg(types.Any),)]:
         lower_builtin(function, *signature)(lower)
