@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
+from skhmmgmm._data.limits import MOST_CLASSES
 from skhmmgmm._estimator.checks import (
-    MOST_CLASSES,
     MOST_COMPONENTS,
     MOST_STATES,
     check_integer,

@@ -18,6 +18,7 @@ from skhmmgmm._backends.torch.hmm.chain import Chain, chained
 from skhmmgmm._backends.torch.hmm.gradient import LogLikelihood
 from skhmmgmm._backends.torch.hmm.padded import Batch, read_batch
 from skhmmgmm._data.layout import PARTS
+from skhmmgmm._data.limits import MOST_CLASSES
 from skhmmgmm._data.table import Table
 from skhmmgmm._estimator import checks
 from skhmmgmm._estimator.hmm_methods import require_y
@@ -92,7 +93,7 @@ class ConditionalHMM(torch.nn.Module):
         super().__init__()
         mask = ConditionalHMMClassifier(n_components, transition_mask=transition_mask)._mask()
         self.n_components = n_states = len(mask)
-        self.n_classes = checks.check_integer("n_classes", n_classes, 1, checks.MOST_CLASSES)
+        self.n_classes = checks.check_integer("n_classes", n_classes, 1, MOST_CLASSES)
         self.n_features = checks.check_integer("n_features", n_features, 0)
         self._allowed = mask.tolist()
         self.register_buffer("transition_mask", torch.tensor(self._allowed, device=device))

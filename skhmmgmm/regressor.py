@@ -12,8 +12,9 @@ from skhmmgmm._data import targets
 from skhmmgmm._data.dask_table import stand_in
 from skhmmgmm._data.history import learn_outcome_map
 from skhmmgmm._data.ordering import Order
+from skhmmgmm._data.part import check_weights
 from skhmmgmm._data.table import Table
-from skhmmgmm._estimator.checks import check_choice, check_weights
+from skhmmgmm._estimator.checks import check_choice
 from skhmmgmm._estimator.hmm_base import BaseHMM
 from skhmmgmm._estimator.mixture_input import check_covariances, covariance_type
 from skhmmgmm._estimator.scores import Errors, r_squared, sum_errors

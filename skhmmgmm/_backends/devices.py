@@ -8,6 +8,8 @@ from array_api_compat import is_torch_array
 
 from skhmmgmm._backends.cpu.hmm.data import NumpyHMMData
 from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData
+from skhmmgmm._backends.dask.partitions import Partitions as Partitions
+from skhmmgmm._backends.dask.partitions import partitions_of as partitions_of
 from skhmmgmm._backends.hmm import HeldSequences, Sequences
 from skhmmgmm._backends.mixture import HeldRows
 from skhmmgmm._runtime.arrays import Array, to_numpy

@@ -155,6 +155,15 @@ def as_numbers(column: Any) -> Array:
     return array.astype(np.float64)
 
 
+def as_number_array(name: str, value: Any) -> Array:
+    """Convert an argument of any shape to float64."""
+    try:
+        array = as_array(value)
+        return as_numbers(array.ravel()).reshape(array.shape)
+    except ValueError as error:
+        raise ValueError(f"{name} must be an array of numbers, but {error}.") from None
+
+
 class Times(NamedTuple):
     """Times as int64 or float64 `ticks`, each `unit` long: in seconds, for a clock."""
 

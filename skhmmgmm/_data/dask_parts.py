@@ -15,7 +15,8 @@ from skhmmgmm._data.table import Table
 from skhmmgmm._runtime.arrays import Array
 
 # Some rows of "X" and of what goes beside it, such as "y". None and scalars stand for all.
-Part: TypeAlias = dict[str, Any]
+Piece: TypeAlias = dict[str, Any]
+Part: TypeAlias = Piece
 
 
 def take(values: Any, rows: slice | Array) -> Any:

@@ -11,8 +11,8 @@ from scipy import sparse
 from skhmmgmm._backends.dask.partitions import Partitions, partitions_of
 from skhmmgmm._data.columns import as_array, is_from
 from skhmmgmm._data.dask_parts import Part, by_sequence, concat, joined, take
+from skhmmgmm._data.part import check_weights
 from skhmmgmm._data.table import Table
-from skhmmgmm._estimator.checks import check_weights
 from skhmmgmm._runtime.arrays import Array, is_dask
 
 # Rows of partitions whose lengths are unknown are numbered as if each had this many.

@@ -8,9 +8,10 @@ from typing import Any, TypedDict
 import numpy as np
 
 from skhmmgmm._data.columns import as_times
+from skhmmgmm._data.limits import MOST_COLUMNS
 from skhmmgmm._data.ordering import Order, arrange, sequence_keys
 from skhmmgmm._data.table import Table
-from skhmmgmm._estimator.checks import MOST_COLUMNS, check_choice
+from skhmmgmm._estimator.checks import check_choice
 from skhmmgmm._runtime.arrays import Array
 
 PARTS = "start", "transition", "emission"

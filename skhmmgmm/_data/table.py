@@ -95,6 +95,12 @@ class Table:
                 "columns that it was fitted on."
             )
 
+    def unflattened(self, results: Array) -> Array:
+        """Give results for each row the two leading axes of a stack, if X is one."""
+        if len(self.leading) == 1:
+            return results
+        return results.reshape(*self.leading, *results.shape[1:])
+
     def name(self, position: int) -> str:
         """Describe a column in a message."""
         return repr(self._names[position]) if self.is_frame else str(position)

@@ -9,9 +9,9 @@ from scipy import sparse
 
 from skhmmgmm._backends.hmm import Sequences
 from skhmmgmm._data.columns import Factors, as_numbers, factorize, is_from, plain
+from skhmmgmm._data.limits import MOST_CLASSES, MOST_OUTPUTS
 from skhmmgmm._data.ordering import Order
 from skhmmgmm._data.table import frame_column
-from skhmmgmm._estimator.checks import MOST_CLASSES, MOST_OUTPUTS
 from skhmmgmm._model.paths import first_forbidden
 from skhmmgmm._runtime.arrays import Array
 

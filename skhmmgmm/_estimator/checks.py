@@ -12,14 +12,11 @@ import numpy as np
 from sklearn.callback import with_callbacks
 from sklearn.utils import check_random_state
 
-from skhmmgmm._data.columns import as_array, as_numbers
+from skhmmgmm._data.columns import as_number_array
 from skhmmgmm._runtime.arrays import Array
 from skhmmgmm._runtime.threads import single_threaded_blas
 
 MOST_STATES = 512
-MOST_CLASSES = 100_000
-MOST_COLUMNS = 2**21
-MOST_OUTPUTS = 1000
 MOST_COMPONENTS = 100_000
 MOST_PARAMETERS = 50_000_000
 # A fit holds about this many copies of its parameters: statistics, steps and a rival.
@@ -88,17 +85,9 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> Any:
     raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
 
 
-def _numbers(name: str, value: Any) -> Array:
-    try:
-        array = as_array(value)
-        return as_numbers(array.ravel()).reshape(array.shape)
-    except ValueError as error:
-        raise ValueError(f"{name} must be an array of numbers, but {error}.") from None
-
-
 def check_shape(name: str, value: Any, shape: tuple[int, ...], logs: bool = False) -> Array:
     """Return a parameter as a new float64 array: finite, but for -inf among `logs`."""
-    array = np.array(_numbers(name, value), order="C")
+    array = np.array(as_number_array(name, value), order="C")
     if array.shape != shape:
         raise ValueError(
             f"The parameter '{name}' should have the shape of {shape}, but got {array.shape}."
@@ -106,28 +95,6 @@ def check_shape(name: str, value: Any, shape: tuple[int, ...], logs: bool = Fals
     if not (np.isfinite(array) | (logs & np.isneginf(array))).all():
         raise ValueError(f"{name} contains NaN or infinity. Pass finite numbers.")
     return array
-
-
-def check_weights(sample_weight: Any, shape: tuple[int, ...]) -> Array | None:
-    """Return weights as float64, flattened; None stays None."""
-    if sample_weight is None:
-        return None
-    weights = _numbers("sample_weight", sample_weight)
-    if weights.ndim == 0:
-        weights = np.full(shape, weights)
-    if weights.shape != shape:
-        raise ValueError(
-            f"sample_weight has shape {weights.shape}, but {shape} is needed: one "
-            "weight for each row."
-        )
-    if not (weights.min() >= 0 and np.isfinite(weights.sum())):
-        raise ValueError(
-            "sample_weight has negative, NaN or infinite values. Weights must be "
-            "finite and >= 0; use 0 to leave a row out."
-        )
-    if not weights.any():
-        raise ValueError("Every sample weight is zero. Give some rows a positive weight.")
-    return weights.ravel()
 
 
 def check_counts(sample_weight: Any, total: float) -> None:

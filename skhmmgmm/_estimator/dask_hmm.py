@@ -19,10 +19,10 @@ from skhmmgmm._data.dask_parts import Part, concat, take
 from skhmmgmm._data.dask_table import DaskTable, snapshot
 from skhmmgmm._data.history import successive_rows
 from skhmmgmm._data.layout import Layout, learn_layout, order_rows
+from skhmmgmm._data.limits import MOST_CLASSES
 from skhmmgmm._data.ordering import Order
 from skhmmgmm._data.table import Table
 from skhmmgmm._data.targets import target_columns, with_known_states
-from skhmmgmm._estimator.checks import MOST_CLASSES
 from skhmmgmm._runtime.arrays import Array
 
 # A part reports at most about this many time steps, and pairs of outcomes.

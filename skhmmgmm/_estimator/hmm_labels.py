@@ -11,8 +11,8 @@ from skhmmgmm._data import targets
 from skhmmgmm._data.columns import factorize
 from skhmmgmm._data.history import learn_label_map
 from skhmmgmm._data.ordering import Order
+from skhmmgmm._data.part import check_weights
 from skhmmgmm._data.table import Table
-from skhmmgmm._estimator.checks import check_weights
 from skhmmgmm._estimator.hmm_base import BaseHMM
 from skhmmgmm._estimator.hmm_parameters import require_possible
 from skhmmgmm._estimator.scores import sum_misses

@@ -10,6 +10,7 @@ from scipy import sparse
 from skhmmgmm._backends.devices import hold_rows, like_input
 from skhmmgmm._backends.mixture import MixtureData, Rows
 from skhmmgmm._data.dask_table import DaskTable
+from skhmmgmm._data.part import check_weights
 from skhmmgmm._data.table import Table
 from skhmmgmm._estimator import checks, dask_mixture
 from skhmmgmm._model.covariance import COVARIANCE_TYPES, CovarianceType
@@ -36,7 +37,7 @@ def _checked(model_dtype: Any, table: Table, sample_weight: Any) -> Rows:
             "reduce X first, as TruncatedSVD does."
         )
     matrix, _, has_gaps = table.numbers(np.arange(table.n_columns), allow_gaps=True)
-    weights = checks.check_weights(sample_weight, table.leading)
+    weights = check_weights(sample_weight, table.leading)
     is_single = matrix.dtype.itemsize == 4 and str(matrix.dtype).endswith("float32")
     is_single = is_single and (model_dtype is None or model_dtype == np.float32)
     return Rows(matrix, weights, has_gaps, np.float32 if is_single else np.float64)
