@@ -24,6 +24,7 @@ import numpy as np
 import pandas as pd
 import psutil
 from distributed import Client, LocalCluster
+from sklearn.callback import FitCallback
 from sklearn.exceptions import ConvergenceWarning
 
 from skhmmgmm import ConditionalHMMClassifier, GaussianMixtureEM
@@ -52,17 +53,11 @@ def cluster(**options):
         yield client
 
 
-class Meter:
+class Meter(FitCallback):
     """A scikit-learn callback that reads a counter before and after each iteration."""
 
     def __init__(self, read):
         self.read, self.changes = read, []
-
-    def setup(self, estimator, context):
-        pass
-
-    def teardown(self, estimator, context):
-        pass
 
     def on_fit_task_begin(self, estimator, context):
         self.before = self.read()

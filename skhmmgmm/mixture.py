@@ -16,7 +16,7 @@ from skhmmgmm._estimator.mixture_state import (
     stored_model,
     stored_parameters,
 )
-from skhmmgmm._estimator.progress import run_fit
+from skhmmgmm._estimator.progress import CallbackData, callback_data, run_fit
 from skhmmgmm._runtime.arrays import Array
 from skhmmgmm._search.ascent import Ascent
 from skhmmgmm._search.mixture import MixtureSearch, MixtureSettings
@@ -142,7 +142,7 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         return hasattr(self, "means_")
 
     @fitting
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
         """Estimate the parameters.
 
         Parameters
@@ -152,20 +152,23 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         y : ignored
         sample_weight : array-like of shape (n_samples,), default=None
             How many times each row counts.
+        **params : dict
+            Metadata that callbacks request, such as `X_val` (scikit-learn 1.10 on).
 
         Returns
         -------
         self
         """
+        shown = callback_data(self, X, y, params, sample_weight)
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
         dtype = self.means_.dtype if is_warm else None
         data = read_rows(self, X, sample_weight, self.device, dtype)
-        self._fit(X, data, read_settings(self, data.shape[1]), is_warm)
+        self._fit(shown, data, read_settings(self, data.shape[1]), is_warm)
         self._warn_if_degenerate()
         return self
 
     def _fit(
-        self, X: Any, data: MixtureData, settings: MixtureSettings, is_warm: bool
+        self, shown: CallbackData, data: MixtureData, settings: MixtureSettings, is_warm: bool
     ) -> Ascent[Any]:
         check_trainable(self, data, settings.n_components)
         rows = StartingRows(data, settings.n_components, generator(self.random_state))
@@ -175,7 +178,7 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         sort = all(value is None for value in given)
         return run_fit(
             self,
-            {"X": X},
+            shown,
             search.best_run if start is None else lambda: search.resumed(*start),
             settings.limits,
             lambda run, converged: fitted_attributes(run, converged, sort, self.max_iter),
@@ -192,7 +195,9 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
             )
 
     @fitting
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any
+    ) -> Self:
         """Learn from one more batch, by online EM. It may follow `fit`.
 
         Batches should come in random order. A few rows make a poor start, so a stream's
@@ -204,11 +209,14 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
             The first batch needs at least `n_components` rows.
         y : ignored
         sample_weight : array-like of shape (n_samples,), default=None
+        **params : dict
+            As in `fit`.
 
         Returns
         -------
         self
         """
+        shown = callback_data(self, X, y, params, sample_weight)
         is_first = not self.__sklearn_is_fitted__()
         dtype = None if is_first else self.means_.dtype
         batch = read_rows(self, X, sample_weight, self.device, dtype)
@@ -217,13 +225,13 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
             stored_parameters(self, settings)
         early, most = None, sample_size(settings.n_components, batch.shape[1])
         if is_first and batch.n_weighted > 4 * most:
-            self._fit(X, batch, settings, is_warm=False)
+            self._fit(shown, batch, settings, is_warm=False)
         elif is_first or self._stream["early_rows"] is not None:
             kept = None if is_first else self._stream["early_rows"]
             early = gather_early_rows(kept, batch, most, generator(self.random_state))
             is_full = len(early.weights) >= most
             if is_first or is_full or early.weights.sum() >= 2 * self._stream["refitted"]:
-                self._refit(X, batch.holding(early), settings)
+                self._refit(shown, batch.holding(early), settings)
             else:
                 self._absorb(batch, settings)
             self._stream = self._stream | {"early_rows": None if is_full else list(early)}
@@ -232,11 +240,11 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         self._warn_if_degenerate()
         return self
 
-    def _refit(self, X: Any, data: MixtureData, settings: MixtureSettings) -> None:
+    def _refit(self, shown: CallbackData, data: MixtureData, settings: MixtureSettings) -> None:
         earlier = getattr(self, "means_", None)
         # Later batches finish the job.
         limits = settings.limits._replace(tol=max(settings.limits.tol, 1e-5))
-        point = self._fit(X, data, replace(settings, limits=limits), is_warm=False).point
+        point = self._fit(shown, data, replace(settings, limits=limits), is_warm=False).point
         if earlier is not None:
             order = matching_order(point.model, point.following, earlier)
             mixture = point.model.reordered(point.following, order)

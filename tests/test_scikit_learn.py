@@ -5,15 +5,16 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from packaging.version import Version
 from panel import classifier, panel, regressor
-from sklearn import config_context
+from sklearn import __version__, config_context
 from sklearn.base import clone
-from sklearn.callback import ProgressBar, ScoringMonitor
+from sklearn.callback import FitCallback, ProgressBar, ScoringMonitor
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import accuracy_score, log_loss, r2_score
+from sklearn.metrics import accuracy_score, check_scoring, log_loss, r2_score
 from sklearn.model_selection import (
     GridSearchCV,
     GroupKFold,
@@ -43,6 +44,7 @@ from skhmmgmm.metrics import log_likelihood_scorer, one_step_accuracy_scorer
 X, LABELS, OUTCOMES = panel()
 FOLDS = list(GroupKFold(3).split(X, groups=X["id"]))
 BLOBS = make_gaussian_mixture(300, separation=3, random_state=0).X
+BEFORE_1_10 = Version(__version__).release < (1, 10)
 ITERATIVE = pytest.mark.parametrize(
     ("estimator", "data"),
     [
@@ -230,7 +232,7 @@ def test_running_out_of_iterations_warns(estimator, data):
     assert caught[0].filename == __file__
 
 
-class Recorder:
+class Recorder(FitCallback):
     """A callback that asks to stop at the end of its `stop_at`-th task."""
 
     def __init__(self, stop_at=None):
@@ -238,9 +240,6 @@ class Recorder:
 
     def setup(self, estimator, context):
         self.events.append("setup")
-
-    def on_fit_task_begin(self, estimator, context):
-        pass
 
     def on_fit_task_end(self, estimator, context):
         self.events.append(context.task_name)
@@ -261,16 +260,54 @@ def test_callbacks_see_each_iteration_and_may_stop_the_fit(estimator, data):
     assert (stopped.converged_, stopped.n_iter_) == (False, plain.n_iter_ - count + 2)
 
 
-def test_scikit_learn_s_own_callbacks(capsys):
-    monitor = ScoringMonitor(scoring={"score": log_likelihood_scorer})
+def training_monitor(scorer):
+    return ScoringMonitor(**{"scoring" if BEFORE_1_10 else "scoring_train": {"score": scorer}})
+
+
+def logged(monitor, table="train_scores"):
+    rows = getattr(monitor.get_logs(), "data" if BEFORE_1_10 else table)
+    return [row["score"] for row in rows if row["task_name"] == "iteration"]
+
+
+def test_scikit_learn_s_progress_bar_and_monitor(capsys):
+    monitor = training_monitor(log_likelihood_scorer)
     model = regressor().set_callbacks(ProgressBar(), monitor).fit(X, OUTCOMES)
     assert "ConditionalHMMRegressor" in capsys.readouterr().out
-    scores = [
-        row["score"] for row in monitor.get_logs().data if row["task_name"] == "iteration"
-    ]
+    scores = logged(monitor)
     assert_allclose(scores[-1], model.log_likelihood_ / len(X))
     assert scores[0] < scores[-1]
     assert_allclose(model.stream().predict(X.iloc[0]), model.predict(X)[0])
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_monitor_logs_a_mixture_s_weighted_score(method, routing):
+    weights = np.where(BLOBS[:, 0] > 0, 9.0, 1.0)
+    mixture = GaussianMixtureEM(4, n_init=1, random_state=0)
+    if routing:
+        mixture.set_score_request(sample_weight=True)
+    monitor = training_monitor(check_scoring(clone(mixture)))
+    y = np.zeros(300) if BEFORE_1_10 else None  # its monitor scores nothing without a y
+    getattr(mixture.set_callbacks(monitor), method)(BLOBS, y, weights)
+    wanted = np.average(mixture.score_samples(BLOBS), weights=weights)
+    assert_allclose(logged(monitor)[-1], wanted)
+
+
+@ITERATIVE
+@pytest.mark.skipif(BEFORE_1_10, reason="callbacks request no metadata")
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline], ids=["bare", "pipeline"])
+def test_a_monitor_scores_validation_data(estimator, data, wrap):
+    train, held_out = [part[:160] for part in data], [part[160:] for part in data]
+    with config_context(enable_metadata_routing=True):
+        monitor = ScoringMonitor(scoring_val=lambda model, X, y: model.score(X, y))
+        fitted = wrap(clone(estimator).set_callbacks(monitor))
+        fitted.fit(*train, **dict(zip(["X_val", "y_val"], held_out, strict=False)))
+    assert_allclose(logged(monitor, "val_scores")[-1], fitted.score(*held_out))
+
+
+@ITERATIVE
+def test_an_argument_that_no_callback_takes_is_refused(estimator, data, routing):
+    with pytest.raises(TypeError, match=r"unexpected.*X_val"):
+        clone(estimator).fit(*data, X_val=data[0])
 
 
 @ITERATIVE

@@ -24,7 +24,7 @@ from skhmmgmm._estimator import checks, dask_hmm
 from skhmmgmm._estimator.coef_table import tabulate
 from skhmmgmm._estimator.hmm_methods import require_y
 from skhmmgmm._estimator.hmm_parameters import HMMParameters
-from skhmmgmm._estimator.progress import run_fit
+from skhmmgmm._estimator.progress import callback_data, run_fit
 from skhmmgmm._model.hmm import HMMModel, HMMPoint, count_parameters
 from skhmmgmm._model.information import contrasts
 from skhmmgmm._model.regression import Scaling
@@ -75,7 +75,7 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
         return tags
 
     @checks.fitting
-    def fit(self, X: Any, y: Any, *, known_states: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, known_states: Any = None, **params: Any) -> Self:
         """Estimate the parameters.
 
         Parameters
@@ -88,6 +88,8 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
         known_states : array-like of shape (n_rows,) or (n_sequences, n_steps), \
                 default=None
             The state of each row, or -1 where it is unknown.
+        **params : dict
+            Metadata that callbacks request, such as `X_val` (scikit-learn 1.10 on).
 
         Returns
         -------
@@ -132,7 +134,7 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
 
         run = run_fit(
             self,
-            {"X": X, "y": y},
+            callback_data(self, X, y, params),
             search,
             limits,
             lambda run, converged: self._fitted_attributes(run, converged, is_free),

@@ -19,6 +19,7 @@ from dask_inputs import (
     panel,
 )
 from distributed import Client, LocalCluster
+from sklearn.callback import FitCallback
 
 from skhmmgmm import ConditionalHMMClassifier, GaussianMixtureEM
 
@@ -50,20 +51,11 @@ def client(classifier, tmp_path_factory):
         yield client
 
 
-class AfterEachIteration:
+class AfterEachIteration(FitCallback):
     """A scikit-learn callback."""
 
     def __init__(self, action):
         self.action = action
-
-    def setup(self, estimator, context):
-        pass
-
-    def teardown(self, estimator, context):
-        pass
-
-    def on_fit_task_begin(self, estimator, context):
-        pass
 
     def on_fit_task_end(self, estimator, context):
         if context.task_name == "iteration":
