@@ -31,14 +31,20 @@ class ConditionalHMMClassifier(ClassifierMixin, LabelHMM):
     previous_label_col : column or list of columns, default=None
         Holds the previous row's label (a column for each output). Predictions then use
         the labels' history even where no y is passed, as in `cross_val_predict`.
+    start : {"auto", "free", "stationary"} or array-like of shape (K,), default="auto"
+        How each sequence's first state is drawn. "free" learns that from the training
+        sequences, however few. "auto" adds three that begin evenly in the states
+        that can reach each other, unless `alpha` is 0. "stationary" is the long-run
+        distribution under the first row's transitions. Probabilities are held fixed.
     start_features : "all", list of columns or None, default=None
     transition_features : "all", list of columns or None, default="all"
     emission_features : "all", list of columns or None, default="all"
         The inputs of each part; None leaves only an intercept. "all" leaves out the
         id, time and previous-label columns.
     alpha : float, default=1.0
-        The precision of a Gaussian prior on the coefficients of standardised inputs;
-        intercepts get a thousandth of it. 0 is maximum likelihood.
+        The precision of a prior on the coefficients of standardised inputs, which is
+        Gaussian but for its heavy tails; intercepts get a thousandth of it. 0 is maximum
+        likelihood.
     transition_mask : array-like of shape (K, K), default=None
         False where the move from state i to state j is forbidden.
     classes : array-like of shape (C,), default=None
@@ -66,14 +72,15 @@ class ConditionalHMMClassifier(ClassifierMixin, LabelHMM):
         are lists with an array for each.
     start_coef_ : ndarray of shape (K, D)
     start_intercept_ : ndarray of shape (K,)
+        For a stationary start, its log-probabilities at the mean inputs.
     transition_coef_ : ndarray of shape (K, K, D)
     transition_intercept_ : ndarray of shape (K, K)
         From state i to state j at [i, j]; -inf where the move is forbidden.
     emission_coef_ : ndarray of shape (K, C, D)
     emission_intercept_ : ndarray of shape (K, C)
         Coefficients are in the units of X. States are sorted by their share of the
-        training rows, largest first, unless a mask, known states or a warm start fixes
-        their meaning.
+        training rows, largest first, unless a mask, known states, a fixed start or a
+        warm start fixes their meaning.
     log_likelihood_ : float
         The total on the training data.
     objective_history_ : ndarray of shape (n_iter_,)
@@ -102,6 +109,7 @@ class ConditionalHMMClassifier(ClassifierMixin, LabelHMM):
         time_col: Any = None,
         gaps: str = "raise",
         previous_label_col: Any = None,
+        start: Any = "auto",
         start_features: Any = None,
         transition_features: Any = "all",
         emission_features: Any = "all",
@@ -121,6 +129,7 @@ class ConditionalHMMClassifier(ClassifierMixin, LabelHMM):
         self.time_col = time_col
         self.gaps = gaps
         self.previous_label_col = previous_label_col
+        self.start = start
         self.start_features = start_features
         self.transition_features = transition_features
         self.emission_features = emission_features
@@ -189,7 +198,7 @@ class ConditionalHMMClassifier(ClassifierMixin, LabelHMM):
         proba : array of shape (n_rows, C) or (n_sequences, n_steps, C)
             For several outputs, a list of these.
         """
-        return self._kept(self._split(self._rows(X, y, "mean")))
+        return self._kept(self._split(self._per_row(type(self)._proba, X, y)[0]))
 
     def predict_log_proba(self, X: Any, y: Any = None) -> Any:
         """Return the logarithm of `predict_proba`.

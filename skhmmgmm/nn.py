@@ -184,7 +184,7 @@ class ConditionalHMM(torch.nn.Module):
     def _log_forecast(self, X: Tensor, y: Any, lengths: Any) -> tuple[Batch, Tensor]:
         batch = self._read(X, y, lengths)
         chain, emissions = self._chain(batch)
-        return batch, (chain.predicted[:, None] + emissions).logsumexp(0)
+        return batch, (chain.predicted[:, None] + emissions).logsumexp(0).clamp_(max=0)
 
     def predict_log_proba(self, X: Tensor, y: Any = None, lengths: Any = None) -> Tensor:
         """Return the logarithm (N, T, C) of `predict_proba`."""
@@ -251,6 +251,11 @@ class ConditionalHMM(torch.nn.Module):
             raise ValueError(
                 f"The estimator has {estimator.n_outputs_} outputs, and the module has one. "
                 "Fit it to one label, which may code the combinations."
+            )
+        if estimator._start_kind == "stationary" and estimator.transition_coef_.size:
+            raise ValueError(
+                "The estimator's stationary start depends on the transitions' inputs, which "
+                "the module's start cannot express. Fit it with start='auto'."
             )
         start, moves, ((emission,),) = estimator._coefficients()
         layout, mask = estimator._layout, moves[..., 0] > -np.inf

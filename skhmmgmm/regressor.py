@@ -40,16 +40,16 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
     family : {"gaussian", "poisson"}, default="gaussian"
         Linear regressions with Gaussian noise, or counts with a log link.
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
-        Of the Gaussian noise, as in `GaussianMixtureEM`, with the same floor. "tied"
-        is one covariance for all states.
+        Of the Gaussian noise, as in `GaussianMixtureEM`. "tied" is one covariance for
+        all states.
     sequence_col, time_col, gaps : see `ConditionalHMMClassifier`
     previous_label_col : column or list of columns, default=None
         Holds the previous row's outcome (a column for each output). Predictions then
         use the outcomes' history even where no y is passed.
-    start_features, transition_features, emission_features : \
+    start, start_features, transition_features, emission_features : \
             see `ConditionalHMMClassifier`
     alpha : float, default=1.0
-        The precision of a Gaussian prior on the coefficients of standardised inputs,
+        The precision of the prior on the coefficients of standardised inputs,
         and for the Gaussian family of standardised y. 0 is maximum likelihood.
     transition_mask, n_init, max_iter, tol, warm_start, device, random_state, verbose \
             : see `ConditionalHMMClassifier`
@@ -91,6 +91,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         time_col: Any = None,
         gaps: str = "raise",
         previous_label_col: Any = None,
+        start: Any = "auto",
         start_features: Any = None,
         transition_features: Any = "all",
         emission_features: Any = "all",
@@ -111,6 +112,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         self.time_col = time_col
         self.gaps = gaps
         self.previous_label_col = previous_label_col
+        self.start = start
         self.start_features = start_features
         self.transition_features = transition_features
         self.emission_features = emission_features

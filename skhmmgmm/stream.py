@@ -39,7 +39,7 @@ class _Stream:
     @property
     def state_proba(self) -> Array | None:
         """P(state | the rows so far), of shape (K,); None before the first row."""
-        return np.exp(self._log_proba) if self.n_steps else None
+        return np.exp(np.minimum(self._log_proba, 0)) if self.n_steps else None
 
     def _features(self, x: Any) -> Array:
         values = self._select(x)
@@ -143,7 +143,7 @@ class ClassifierStream(_Stream):
         proba : ndarray of shape (C,)
             For several outputs, a list of these.
         """
-        proba = self._means(x)
+        proba = np.minimum(self._means(x), 1)
         return self.model._split(proba) if self.model._has_output_axis else proba
 
     def predict(self, x: Any) -> Any:

@@ -42,7 +42,7 @@ def test_the_gradient_equals_finite_differences(options, device):
     estimator = kind(3, start_features="all", device=device, **options)
     mask = ~np.eye(3, k=2, dtype=bool)
     data = estimator._training_data(X, y, known, mask, reset=True)
-    model = estimator._model(data, 0.7, mask, True)
+    model = estimator._model(data, 0.7, mask, True, "auto")
     origin = model.at(model.initial, data)
 
     def direction():

@@ -84,8 +84,8 @@ def test_earthquake_rates(shared, device):
 
 def test_fedfunds_regimes(shared, device):
     model, X, y = studies.fedfunds(shared)
-    model.set_params(device=device, n_init=4, random_state=0).fit(X, y)
-    # The published fit has a stationary start, and ours a free one.
-    assert_allclose(model.emission_intercept_.ravel(), [-0.0989, 0.7245], atol=0.03)
-    assert_allclose(model.emission_coef_.ravel(), [1.0612, 0.7631], atol=0.005)
-    assert_allclose(np.sqrt(model.emission_covariance_), 0.6916, atol=0.002)
+    model.set_params(start="stationary", device=device, n_init=4, random_state=0).fit(X, y)
+    assert_allclose(model.log_likelihood_, -264.71069, atol=2e-5)
+    assert_allclose(model.emission_intercept_.ravel(), [-0.0989, 0.7245], atol=5e-4)
+    assert_allclose(model.emission_coef_.ravel(), [1.0612, 0.7631], atol=2e-4)
+    assert_allclose(np.sqrt(model.emission_covariance_), 0.6916, atol=1e-4)

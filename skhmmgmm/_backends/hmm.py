@@ -88,6 +88,7 @@ class Structure:
     transition: Inputs
     emission: Inputs
     emissions: tuple[Emission, ...]
+    is_stationary: bool = False
     token: bytes = field(default_factory=lambda: os.urandom(16))
 
 
@@ -193,10 +194,12 @@ class HMMData(Protocol):
     def log_likelihood(self, structure: Structure, parameters: Parameters) -> float:
         """Return the total, by a forward pass alone."""
 
-    def ranges(self) -> tuple[Array, Array]:
+    def ranges(self, n_outputs: int = 0) -> tuple[Array, Array]:
         """Return the least and greatest value of each feature, then of each target."""
 
-    def moments(self, inputs: Inputs, pairwise: bool) -> tuple[Array, Array, Array]:
+    def moments(
+        self, inputs: Inputs, pairwise: bool, n_outputs: int = 0
+    ) -> tuple[Array, Array, Array]:
         """Return counts, sums and products of columns numbered as in `ranges`.
 
         Missing values count as 0. The products are a matrix if `pairwise`, else its

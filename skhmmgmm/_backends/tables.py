@@ -4,6 +4,7 @@ from functools import singledispatch
 from typing import Any, NamedTuple
 
 from skhmmgmm._backends.hmm import Backend, Parameters, RowOutput, Structure, TableOutput
+from skhmmgmm._backends.stationary import Stationary
 from skhmmgmm._runtime.arrays import Array
 
 
@@ -72,10 +73,21 @@ class Designs(NamedTuple):
 class Tables(NamedTuple):
     """The three arrays that the recursions see, and what the emissions keep."""
 
-    start: Softmax
+    start: Softmax | Stationary
     transition: Softmax
     log_likelihood: Array
     kept: tuple[Any, ...]
+
+
+def start_table(
+    structure: Structure, parameters: Parameters, design: Array, backend: Backend
+) -> Softmax | Stationary:
+    """Evaluate the first state's probabilities (1, K, U)."""
+    if structure.is_stationary:
+        return Stationary(
+            softmax(parameters.transition, design, backend).proba[None], backend.xp
+        )
+    return softmax(parameters.start, design, backend)
 
 
 def evaluate(
@@ -92,7 +104,7 @@ def evaluate(
         strict=True,
     )
     return Tables(
-        softmax(parameters.start, designs.start, backend),
+        start_table(structure, parameters, designs.start, backend),
         softmax(parameters.transition, designs.transition, backend),
         sum(terms[1:], terms[0]),
         kept,
@@ -108,8 +120,11 @@ def part_statistics(
 ) -> tuple[tuple[Array, ...], ...]:
     """Turn posterior counts, shaped like the three tables, into `parts`."""
     starts, moves, posterior = counts
+    proba = tables.start.proba
+    if isinstance(tables.start, Stationary):
+        proba, starts = tables.start.moves[0], tables.start.move_gradient(starts)[0]
     return (
-        softmax_statistics(tables.start.proba, designs.start, starts),
+        softmax_statistics(proba, designs.start, starts),
         softmax_statistics(tables.transition.proba, designs.transition, moves),
         *(
             emission.statistics(kept, designs.emission, outcomes, posterior, backend)
@@ -128,8 +143,10 @@ def public_table(
     backend: Backend,
 ) -> Array:
     """Return start or transition probabilities, or all the emissions' means."""
-    if output != "emission":
-        return softmax(getattr(parameters, output), design, backend).proba
+    if output == "start":
+        return start_table(structure, parameters, design, backend).proba
+    if output == "transition":
+        return softmax(parameters.transition, design, backend).proba
     means = [
         emission.means(own, design, backend)
         for emission, own in zip(structure.emissions, parameters.emissions, strict=True)
@@ -151,6 +168,14 @@ def row_shape(structure: Structure, output: RowOutput) -> tuple[int, ...]:
     if output in ("path", "log_likelihood"):
         return ()
     return table_shape(structure, "emission" if output == "mean" else "start")[1:]
+
+
+def labelled_only(columns: Array, n_features: int, n_outputs: int, xp: Any) -> Array:
+    """Hide the rows of features and targets (D + M, n) that have none of the outputs."""
+    if not n_outputs:
+        return columns
+    outputs = columns[n_features : n_features + n_outputs]
+    return xp.where((outputs == outputs).any(0), columns, xp.nan)
 
 
 def column_moments(values: Array, pairwise: bool, xp: Any) -> tuple[Array, Array, Array]:

@@ -68,6 +68,11 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
     def _target_names(self, outputs: list[Any]) -> list[list[Any]]:
         """Name each family's regressions, given the names of y's columns."""
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Release 0.1.0 had no `start`, and always learned it.
+        added = {"start": "auto"} | ({"_start_kind": "learned"} if "_layout" in state else {})
+        super().__setstate__(added | state)
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.three_d_array = True
@@ -116,13 +121,15 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
                 "The states, features, classes or outputs changed since the last fit, so "
                 "it cannot be continued. Restore them, or use warm_start=False."
             )
-        model = self._model(data, alpha, mask, known_states is not None)
+        first = self._read_start(mask)
+        model = self._model(data, alpha, mask, known_states is not None, first)
         if len(mask) > data.n_rows:
             raise ValueError(
                 f"Expected n_samples >= n_components, but got n_components = {len(mask)}, "
                 f"n_samples = {data.n_rows}. Use fewer components or more rows."
             )
         is_free = start is None and known_states is None and bool(mask.all())
+        is_free = is_free and (isinstance(first, str) or not np.ptp(first))
 
         def search() -> Ascent[HMMPoint]:
             found = HMMSearch(model, data, limits, checks.generator(self.random_state))
@@ -193,7 +200,9 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
             )
         return self._learn_targets(columns, has_output_axis, n_rows)
 
-    def _model(self, data: HMMData, alpha: float, mask: Array, has_known: bool) -> HMMModel:
+    def _model(
+        self, data: HMMData, alpha: float, mask: Array, has_known: bool, start: Any
+    ) -> HMMModel:
         """Check the model's size, and scale its coordinates to the data."""
         parts, n_features = self._layout["parts"], len(self._layout["features"])
         neutral = np.ones(self.n_outputs_)
@@ -212,8 +221,12 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
                 "is nothing to learn from. Check y."
             )
         families = self._families(scaling.means[outputs], scaling.deviations[outputs])
-        bases = [scaling.basis(part, alpha) for part in parts]
-        return HMMModel(bases, families, mask, self.n_outputs_ if has_known else None)
+        bases = [scaling.basis(part, alpha) for part in parts[:2]]
+        if len(parts[2]) and scaling.counts[outputs].max() < data.n_rows:
+            scaling = Scaling(data, n_features, self.n_outputs_)
+        bases.append(scaling.basis(parts[2], alpha))
+        start = "free" if isinstance(start, str) and start == "auto" and not alpha else start
+        return HMMModel(bases, families, mask, self.n_outputs_ if has_known else None, start)
 
     def _fitted_attributes(
         self, run: Ascent[HMMPoint], converged: bool, is_free: bool
@@ -273,7 +286,9 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
         user, mask = self._coefficients(), self.transition_intercept_ > -np.inf
         data = self._known_data(X, y, known_states, mask)
         with single_threaded_blas(), np.errstate(all="ignore"):
-            model = self._model(data, self.alpha, mask, known_states is not None)
+            kinds = {"learned": "free", "fixed": np.exp(self.start_intercept_)}
+            start = kinds.get(self._start_kind, "stationary")
+            model = self._model(data, self.alpha, mask, known_states is not None, start)
             point: Any = model.at(model.from_user(user), data)
             parts = [*user[:2], *(arrays[0] for arrays in user.emissions)]
             found = contrasts(point, parts, has_transitions=self._layout["form"] != "bare")

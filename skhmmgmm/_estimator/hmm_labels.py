@@ -133,8 +133,13 @@ class LabelHMM(BaseHMM):
             first += len(classes)
         return parts
 
-    def _log_proba(self, sequences: Sequences, _: Any) -> list[Array]:
+    def _proba(self, sequences: Sequences, _: Any) -> list[Array]:
         proba = self._core_rows(sequences, "mean")
+        proba[proba > 1] = 1  # by rounding
+        return [proba]
+
+    def _log_proba(self, sequences: Sequences, _: Any) -> list[Array]:
+        (proba,) = self._proba(sequences, _)
         with np.errstate(divide="ignore"):
             return [array_namespace(proba).log(proba, out=proba)]
 

@@ -48,6 +48,7 @@ class HMMMethods(ABC):
     _layout: Layout
     _history_maps: list[dict[str, Any]]
     _n_parameters: int
+    _start_kind: str
     _has_output_axis: bool
     n_outputs_: int
 
@@ -85,7 +86,9 @@ class HMMMethods(ABC):
             f.adopt(arrays) for f, arrays in zip(families, emissions, strict=True)
         )
         u, v, w = map(plain_inputs, self._layout["parts"])
-        structure = Structure(len(transition), u, v, w, tuple(families))
+        is_stationary = self._start_kind == "stationary"
+        u = v if is_stationary else u
+        structure = Structure(len(transition), u, v, w, tuple(families), is_stationary)
         return Fitted(structure, Parameters(start, transition, parameters))
 
     def _check_columns(self, table: Table) -> None:

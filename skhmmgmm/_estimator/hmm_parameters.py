@@ -4,13 +4,14 @@ from abc import abstractmethod
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
-from skhmmgmm._data.layout import learn_layout
+from skhmmgmm._data.layout import DECLARE_ORDER, learn_layout
 from skhmmgmm._data.table import Table
 from skhmmgmm._estimator import checks
 from skhmmgmm._estimator.hmm_methods import HMMMethods
 from skhmmgmm._model.families.base import Arrays, Family
-from skhmmgmm._model.hmm import Coefficients, count_parameters, forbid
+from skhmmgmm._model.hmm import Coefficients, count_parameters, forbid, stationary_logits
 from skhmmgmm._model.regression import join
 from skhmmgmm._runtime.arrays import Array, to_numpy
 
@@ -28,6 +29,7 @@ class HMMParameters(HMMMethods):
     """Turns `Coefficients` into fitted attributes, and checks given ones."""
 
     n_components: int
+    start: Any
     transition_mask: Any
 
     @abstractmethod
@@ -48,10 +50,47 @@ class HMMParameters(HMMMethods):
             )
         return mask.astype(bool)
 
+    def _read_start(self, mask: Array) -> Any:
+        """Check `start`, and note its kind; return its name or its probabilities."""
+        start, is_bare = self.start, self._layout["form"] == "bare"
+        if isinstance(start, str):
+            checks.check_choice("start", start, ("auto", "free", "stationary"))
+            self._start_kind = "stationary" if start == "stationary" else "learned"
+        else:
+            start, self._start_kind = (
+                checks.check_shape("start", start, mask.shape[:1]),
+                "fixed",
+            )
+            if start.min() < 0 or abs(start.sum() - 1) > 1e-5:
+                raise ValueError(
+                    f"start must hold probabilities that sum to 1; got {start.tolist()}. "
+                    "Normalise them."
+                )
+            start /= start.sum()
+        if self._start_kind == "learned":
+            return "free" if is_bare else start
+        if len(self._layout["parts"][0]):
+            raise ValueError(
+                f"A {self._start_kind} start has no weights for start_features. Use "
+                "start_features=None, or start='auto'."
+            )
+        if self._start_kind == "stationary" and is_bare:
+            raise ValueError(f"start='stationary' needs transitions. {DECLARE_ORDER}")
+        if (
+            self._start_kind == "stationary"
+            and connected_components(mask, connection="strong")[0] > 1
+        ):
+            raise ValueError(
+                "start='stationary' needs every state to be reachable from every other, but "
+                "transition_mask forbids that. Use start='auto', or give the probabilities."
+            )
+        return start
+
     def _count(self, families: list[Family], sizes: list[int], mask: Array) -> int:
         if self._layout["form"] == "bare":
             mask = np.eye(len(mask), dtype=bool)
-        return count_parameters(families, sizes, mask)
+        n_start = sizes[0] if self._start_kind == "learned" else 0
+        return count_parameters(families, [n_start, *sizes[1:]], mask)
 
     def _parameter_attributes(self, user: Coefficients) -> dict[str, Any]:
         return self._emission_attributes(user.emissions) | {
@@ -72,6 +111,14 @@ class HMMParameters(HMMMethods):
         emissions = self._given_emissions(given)
         for name, coef in ("start", start), ("transition", transition):
             require_possible(f"{name}_intercept", coef)
+        chosen = self._read_start(transition[..., 0] > -np.inf)
+        if self._start_kind != "learned" and given["start_intercept"] is not None:
+            raise ValueError(f"A {self._start_kind} start sets start_intercept. Leave one out.")
+        if self._start_kind == "stationary":
+            start = stationary_logits(transition[..., 0])[0]
+        elif self._start_kind == "fixed":
+            with np.errstate(divide="ignore"):
+                start = np.log(chosen)[:, None]
         vars(self).update(
             self._parameter_attributes(Coefficients(start[None], transition, emissions))
         )

@@ -6,16 +6,22 @@ from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
+from scipy.special import log_softmax, softmax
 
 from skhmmgmm._backends.hmm import HMMData, Parameters, Structure
+from skhmmgmm._backends.stationary import Stationary
 from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.families.categorical import KnownState
 from skhmmgmm._model.point import resolution_of
+from skhmmgmm._model.prior import log_prior
 from skhmmgmm._model.regression import Basis, Preconditioner, softmax_slope
 from skhmmgmm._runtime.arrays import Array
 
 # No step changes a typical row's logit by more than this.
 _LONGEST_STEP = 12.0
+# start="auto" adds this many sequences, which begin evenly in all states.
+_PRIOR_SEQUENCES = 3.0
 
 
 class Coefficients(NamedTuple):
@@ -52,13 +58,25 @@ class HMMModel:
         families: Sequence[Family],
         mask: Array,
         known_column: int | None = None,
+        start: Any = "free",
     ) -> None:
         self.bases, self.families, self.mask = bases, families, mask
         self.n_states = n_states = len(mask)
         self.known_column = known_column
         known: Any = () if known_column is None else (KnownState(known_column, n_states),)
         u, v, w = (basis.inputs for basis in bases)
-        self.structure = Structure(n_states, u, v, w, (*families, *known))
+        self.start = start if isinstance(start, str) else "fixed"
+        self._fixed_start = None if isinstance(start, str) else np.log(start)[None, :, None]
+        self.is_stationary = self.start == "stationary"
+        self.learns_start = self.start in ("auto", "free")
+        self.structure = Structure(
+            n_states,
+            v if self.is_stationary else u,
+            v,
+            w,
+            (*families, *known),
+            self.is_stationary,
+        )
         start, transition, emission = (len(basis.prior) for basis in bases)
         self.initial = Coefficients(
             np.zeros((1, n_states, start)),
@@ -131,7 +149,10 @@ class HMMModel:
         if self.known_column is not None:
             emissions.append(())
         moves = forbid(transition.expand(coordinates.transition), self.mask)
-        return Parameters(start.expand(coordinates.start), moves, tuple(emissions))
+        first = (
+            start.expand(coordinates.start) if self._fixed_start is None else self._fixed_start
+        )
+        return Parameters(first, moves, tuple(emissions))
 
     def to_user(self, coordinates: Coefficients) -> Coefficients:
         """Convert to the user's units; forbidden moves have the intercept -inf."""
@@ -141,7 +162,12 @@ class HMMModel:
             emissions.append((emission.to_user(coef), *rest))
             emissions[-1][0][..., 0] += family.offset
         moves = forbid(transition.to_user(coordinates.transition), self.mask)
-        return Coefficients(start.to_user(coordinates.start), moves, tuple(emissions))
+        first = (
+            start.to_user(coordinates.start) if self._fixed_start is None else self._fixed_start
+        )
+        if self.is_stationary:
+            first = stationary_logits(forbid(coordinates.transition, self.mask)[..., 0])
+        return Coefficients(first, moves, tuple(emissions))
 
     def from_user(self, user: Coefficients) -> Coefficients:
         """Undo `to_user`. An intercept of -inf becomes one that fitting can raise."""
@@ -153,7 +179,7 @@ class HMMModel:
 
         start, transition, emission = self.bases
         return Coefficients(
-            convert(start, user.start),
+            convert(start, user.start) * self.learns_start,
             convert(transition, user.transition) * self.mask[..., None],
             tuple(
                 (convert(emission, coef, family.offset), *rest)
@@ -186,6 +212,41 @@ class HMMModel:
         valid_coordinates = Coefficients(*coordinates[:2], tuple(emissions))
         return HMMPoint(self, data, prior_share, valid_coordinates, n_collapsed)
 
+    def log_prior(self, coordinates: Coefficients) -> tuple[float, Array]:
+        """Return the log-prior and its gradient."""
+        total, gradient = 0.0, np.zeros(len(self.prior))
+        if not self.bases[0].alpha:
+            return total, gradient
+        views, (start, transition, emission) = self.split(gradient), self.bases
+        parts = [
+            (start, coordinates.start, views.start, 1.0),
+            (transition, coordinates.transition, views.transition, 1.0),
+            *(
+                (emission, arrays[0], view[0], np.reshape(family.scale, (-1, 1)))
+                for family, arrays, view in zip(
+                    self.families, coordinates.emissions, views.emissions, strict=True
+                )
+            ),
+        ]
+        for basis, coef, view, unit in parts:
+            terms, slope = log_prior(basis.expand(coef) / unit, basis.typical)
+            total += basis.alpha * terms.sum()
+            view[...] = basis.alpha * basis.reduce(slope) / unit
+        if self.start == "auto":
+            logs, observed, expected = self.added_starts(coordinates)
+            total += observed @ logs
+            views.start[0, :, 0] += observed - expected
+        return total, gradient
+
+    def added_starts(self, coordinates: Coefficients) -> tuple[Array, Array, Array]:
+        """Return log-shares among states that reach each other, and the prior's counts."""
+        classes = connected_components(self.mask, connection="strong")[1]
+        together = classes == classes[:, None]
+        logits = np.where(together, coordinates.start[0, :, 0], -np.inf)
+        logs, sizes = log_softmax(logits, axis=1).diagonal(), together.sum(axis=1)
+        added = _PRIOR_SEQUENCES * (sizes > 1)
+        return logs + np.log(sizes), added / sizes, added * np.exp(logs)
+
     def shortened(self, step: Array) -> Array:
         """Scale down a step that would throw logits far."""
         return step / max(1.0, np.abs(step * self.sensitivity).max() / _LONGEST_STEP)
@@ -201,6 +262,11 @@ def count_parameters(families: Sequence[Family], sizes: Sequence[int], mask: Arr
     n_states, (start, transition, emission) = len(mask), sizes
     logits = (n_states - 1) * start + (int(mask.sum()) - n_states) * transition
     return logits + sum(family.n_parameters(n_states, emission) for family in families)
+
+
+def stationary_logits(logits: Array) -> Array:
+    """Return the start (1, K, 1) that transitions with these logits (K, K) keep."""
+    return Stationary(softmax(logits, axis=1)[None, ..., None], np).log_proba
 
 
 def forbid(transition: Array, mask: Array) -> Array:
@@ -227,8 +293,8 @@ class HMMPoint:
         self.coordinates, self.n_collapsed = coordinates, n_collapsed
         self.position = np.concat(tuple(coordinates.flat()), axis=None)
         self.statistics = data.statistics(model.structure, model.parameters(coordinates))
-        self._pull = prior_share * model.prior * self.position
-        penalty = float(self._pull @ self.position) / 2
+        log_density, slope = model.log_prior(coordinates)
+        self._pull, penalty = -prior_share * slope, -prior_share * float(log_density)
         self.objective = (self.statistics.log_likelihood - penalty) / data.n_rows
         self.resolution = resolution_of(1 + abs(self.objective), data.dtype)
 
@@ -236,7 +302,18 @@ class HMMPoint:
     def _slopes(self) -> list[tuple[Array, Preconditioner]]:
         model, (starts, moves, *emitted) = self.model, self.statistics.parts
         start, transition, emission = model.bases
-        slopes = [softmax_slope(start, *starts), softmax_slope(transition, *moves)]
+        if model.is_stationary:
+            moves = moves[0] + starts[0], *moves[1:]
+        if model.start == "auto":
+            _, *added = model.added_starts(self.coordinates)
+            observed, expected = (self.prior_share * counts[:, None] for counts in added)
+            starts = starts[0], starts[1] + observed, starts[2] + expected, starts[3]
+        slopes = [
+            softmax_slope(start, *starts)
+            if model.learns_start
+            else (np.zeros_like(self.coordinates.start), np.zeros_like),
+            softmax_slope(transition, *moves),
+        ]
         for family, arrays, statistics in zip(
             model.families, self.coordinates.emissions, emitted, strict=False
         ):

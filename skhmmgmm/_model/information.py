@@ -63,7 +63,7 @@ def _number_parameters(
                 coef[group, target], count = np.arange(free.start, free.stop), free.stop
                 regressions.append(_Regression(part, group, int(target), reference, free))
 
-    add(0, views.start, 0, np.arange(model.n_states), 0)
+    add(0, views.start, 0, np.arange(model.n_states * model.learns_start), 0)
     for state, allowed in enumerate(model.mask if has_transitions else []):
         reference = state if allowed[state] else int(allowed.argmax())
         add(1, views.transition, state, np.flatnonzero(allowed), reference)

@@ -6,16 +6,16 @@ every rotation. Axes without variance (constant or collinear columns) are left o
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from skhmmgmm._backends.hmm import HMMData, Inputs
 from skhmmgmm._model.point import logarithmic_mean
+from skhmmgmm._model.prior import INTERCEPT_SHARE, Typical, find_typical
 from skhmmgmm._runtime.arrays import Array
 
-INTERCEPT_PRIOR_SHARE = 1e-3
 _MOST_ROTATED = 1000
 # Added to both counts of a cell, so that logits stop falling once it is this empty.
 _EMPTY_COUNT = 1e-6
@@ -35,6 +35,8 @@ class Basis(NamedTuple):
     rotation: Array | None
     variances: Array
     prior: Array
+    alpha: float
+    typical: Typical
 
     def expand(self, coordinates: Array) -> Array:
         """Return coefficients of the standardised inputs."""
@@ -92,15 +94,16 @@ def _neutral(size: int) -> tuple[Array, Array]:
 class Scaling:
     """Means, standard deviations and correlations of features, then of targets."""
 
-    def __init__(self, data: HMMData, n_features: int) -> None:
-        low, high = (np.nan_to_num(bound) for bound in data.ranges())
+    def __init__(self, data: HMMData, n_features: int, n_outputs: int = 0) -> None:
+        self._data, self._n_features, self._n_outputs = data, n_features, n_outputs
+        low, high = (np.nan_to_num(bound) for bound in data.ranges(n_outputs))
         # Sums of squares about the middle of the range neither overflow nor cancel.
         middle, radius = low / 2 + high / 2, high / 2 - low / 2
         varies = radius > 2 * np.finfo(float).eps * np.abs(middle)
         inverse = np.divide(1, radius, out=np.zeros_like(radius), where=varies)
         pairwise = n_features <= _MOST_ROTATED
         inputs = Inputs(np.arange(len(low)), middle, inverse)
-        self.counts, sums, products = data.moments(inputs, pairwise)
+        self.counts, sums, products = data.moments(inputs, pairwise, n_outputs)
         counts = np.maximum(self.counts, 1)
         means = sums / counts
         squares = products.diagonal() if pairwise else products
@@ -109,7 +112,7 @@ class Scaling:
         self.correlations = None
         if pairwise:
             unit = np.where(deviations > 0, deviations, 1)
-            covariances = products / data.n_rows - np.outer(means, means)
+            covariances = products / counts[0] - np.outer(means, means)
             self.correlations = covariances / unit / unit[:, None]
 
     def basis(self, features: Array, alpha: float) -> Basis:
@@ -123,10 +126,20 @@ class Scaling:
             rotation = np.zeros((1 + len(features), 1 + kept.sum()))
             rotation[0, 0], rotation[1:, 1:] = 1, vectors[:, kept]
             variances = np.concat([[1], values[kept]])
-        prior = np.full(len(variances), float(alpha))
-        prior[0] *= INTERCEPT_PRIOR_SHARE
         inputs = Inputs(features, self.means[features], inverse)
-        return Basis(inputs, rotation, variances, prior)
+        values = np.empty((0, len(features)))
+        if alpha and len(features):
+            values = (self._sample[:, features] - inputs.centre) * inverse
+        typical = find_typical(values.T)
+        prior = alpha * np.append(INTERCEPT_SHARE, typical.scale**2)
+        prior = prior if rotation is None else prior @ rotation**2
+        return Basis(inputs, rotation, variances, prior, alpha, typical)
+
+    @cached_property
+    def _sample(self) -> Array:
+        size = min(20_000, 20 + 4_000_000 // self._n_features)
+        X, _, targets, *_ = self._data.excerpt(size, np.random.default_rng(0))
+        return X[~np.isnan(targets[:, : self._n_outputs]).all(axis=1)] if self._n_outputs else X
 
 
 def log_linear_slope(

@@ -48,8 +48,8 @@ class HMMSearch:
 
     def _check_features(self) -> None:
         # Under a prior, differences too small to resolve have no effect anyway.
-        for (features, _, inverse), *_, prior in self.model.bases:
-            if len(features) and not prior.any():
+        for (features, _, inverse), *_, alpha, _ in self.model.bases:
+            if len(features) and not alpha:
                 rows = slice(None, None, 1 + self._local.n_rows // 1000)
                 values = gather(self._excerpt, rows, features[inverse > 0])
                 require_resolved(values, 1 / inverse[inverse > 0], "A feature of X")

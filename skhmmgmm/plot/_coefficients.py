@@ -179,7 +179,10 @@ class CoefficientDisplay(Display):
 def _estimates(model: Any) -> dict[str, Array]:
     """Return `coef_table` up to its estimates, which need no data."""
     start, transition, emissions = model._coefficients()
-    parts = [start, transition[: 0 if model._layout["form"] == "bare" else None]]
+    parts = [
+        start[: model._start_kind == "learned"],
+        transition[: 0 if model._layout["form"] == "bare" else None],
+    ]
     contrasts = []
     for part, groups in enumerate(parts + [arrays[0] for arrays in emissions]):
         for group, coef in enumerate(groups):

@@ -64,11 +64,16 @@ class DaskHMMData:
     def log_likelihood(self, structure: Structure, parameters: Parameters) -> float:
         return self._each("log_likelihood", structure, parameters).total()
 
-    def ranges(self) -> tuple[Array, Array]:
-        return self._ranges
+    def ranges(self, n_outputs: int = 0) -> tuple[Array, Array]:
+        if not n_outputs:
+            return self._ranges
+        lows, highs = zip(*self._each("ranges", n_outputs).present(), strict=True)
+        return np.fmin.reduce(lows), np.fmax.reduce(highs)
 
-    def moments(self, inputs: Inputs, pairwise: bool) -> tuple[Array, Array, Array]:
-        return self._each("moments", inputs, pairwise).total()
+    def moments(
+        self, inputs: Inputs, pairwise: bool, n_outputs: int = 0
+    ) -> tuple[Array, Array, Array]:
+        return self._each("moments", inputs, pairwise, n_outputs).total()
 
     def excerpt(self, size: int, random: np.random.Generator) -> Sequences:
         if self.n_rows <= size:

@@ -9,6 +9,7 @@ import numpy as np
 from skhmmgmm._backends.hmm import Emission
 from skhmmgmm._model.regression import Basis, Preconditioner, softened
 from skhmmgmm._runtime.arrays import Array
+from skhmmgmm.families.base import Support
 
 # A family's parameters: regression coefficients (K, Q, 1 + D), then any others.
 Arrays = tuple[Array, ...]
@@ -37,6 +38,8 @@ class Family(Emission):
         Whether only contrasts with the first of the Q regressions matter.
     """
 
+    name: str
+    support = Support()
     offset: Array = 0.0
     scale: Array = 1.0
     is_log_linear = True

@@ -31,6 +31,7 @@ class Gaussian(Family):
     `offset` and `scale` (M,) are the outcomes' means and standard deviations.
     """
 
+    name = "gaussian"
     is_log_linear = False
     is_discrete = False
 
@@ -194,7 +195,7 @@ class Gaussian(Family):
         excerpt: Excerpt,
         random: np.random.Generator,
     ) -> Starter:
-        """Start from clusters of the residuals. This also fixes the floor."""
+        """Start from clusters of the residuals."""
         coef = pooled[0]
         require_resolved(excerpt.targets[: self.n_means], self.scale, "y")
         outcomes = excerpt.targets[: self.n_means] - self.offset[:, None]
@@ -209,8 +210,7 @@ class Gaussian(Family):
             seeds = sample.seeds(n_states, sample.scales, spread, random)
             return k_means(data, seeds, sample.scales, 4 if spread else 1)
 
-        floor = automatic_floor([clusters(random, True)], sample.scales, np.float64)
-        self.floor = Floor(np.maximum(floor.variances, 1e-20 * self.scale**2), floor.relative)
+        tightest = automatic_floor([clusters(random, True)], sample.scales, np.float64)
 
         def start(random: np.random.Generator, boldness: float) -> Arrays:
             noise = jitter(np.zeros_like(coef), n_states, 0.3 * boldness, random)
@@ -220,7 +220,7 @@ class Gaussian(Family):
                 return result, (spreads.T * random.lognormal(size=len(spreads))).T
             counts, means, variances = clusters(random, boldness >= 2)
             result[..., 0] = coef[..., 0] + means
-            within = counts @ variances / counts.sum() + 1e4 * self.floor.variances
+            within = counts @ variances / counts.sum() + 1e4 * tightest.variances
             return result, self.kind.diagonal(within, n_states)
 
         return start

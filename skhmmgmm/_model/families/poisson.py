@@ -10,6 +10,7 @@ from skhmmgmm._backends.tables import input_sums, linear
 from skhmmgmm._model.families.base import Arrays, Excerpt, Family, Starter, jitter
 from skhmmgmm._model.regression import Basis, Preconditioner, log_linear_slope
 from skhmmgmm._runtime.arrays import Array
+from skhmmgmm.families.base import Support
 
 
 class Poisson(Family):
@@ -18,6 +19,8 @@ class Poisson(Family):
     The outcomes are the first target columns, and have the averages `averages` (M,).
     """
 
+    name = "poisson"
+    support = Support(0, np.inf, is_integer=True)
     is_discrete = True
 
     def __init__(self, averages: Array) -> None:

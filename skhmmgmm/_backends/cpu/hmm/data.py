@@ -153,24 +153,27 @@ class NumpyHMMData:
         list(ordered_map(run, self._slices(3 * result[0].size + inputs.features.size)))
         return result
 
-    def _columns(self, rows: slice) -> Array:
+    def _columns(self, rows: slice, n_outputs: int) -> Array:
         features = gather(self.sequences, rows, slice(None))
-        return np.concat([features, self.sequences.targets[rows].T])
+        columns = np.concat([features, self.sequences.targets[rows].T])
+        return tables.labelled_only(columns, len(features), n_outputs, np)
 
     def _column_slices(self) -> list[slice]:
         return self._slices(len(self.sequences.columns) + 8)
 
-    def ranges(self) -> tuple[Array, Array]:
+    def ranges(self, n_outputs: int = 0) -> tuple[Array, Array]:
         def run(rows: slice) -> tuple[Array, Array]:
-            columns = self._columns(rows)
+            columns = self._columns(rows, n_outputs)
             return np.fmin.reduce(columns, axis=1), np.fmax.reduce(columns, axis=1)
 
         lows, highs = zip(*ordered_map(run, self._column_slices()), strict=True)
         return np.fmin.reduce(lows), np.fmax.reduce(highs)
 
-    def moments(self, inputs: Inputs, pairwise: bool) -> tuple[Array, Array, Array]:
+    def moments(
+        self, inputs: Inputs, pairwise: bool, n_outputs: int = 0
+    ) -> tuple[Array, Array, Array]:
         def run(rows: slice) -> tuple[Array, Array, Array]:
-            values = design_of(self._columns(rows)[inputs.features], inputs)[1:]
+            values = design_of(self._columns(rows, n_outputs)[inputs.features], inputs)[1:]
             return tables.column_moments(values, pairwise, np)
 
         return add_up(ordered_map(run, self._column_slices()))

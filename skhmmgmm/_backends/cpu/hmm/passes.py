@@ -18,6 +18,18 @@ from skhmmgmm._runtime.arrays import Array
 from skhmmgmm._runtime.jit import kernel
 
 
+@kernel
+def _bound_evidence(evidence: Array, log_likelihood: Array, index: Array) -> None:
+    """Keep log-evidence near 0 between the states' own, so that a missing row's is 0."""
+    for t in range(evidence.size):
+        if abs(evidence[t]) < 1e-12:
+            low, high = np.inf, -np.inf
+            for k in range(log_likelihood.shape[1]):
+                value = log_likelihood[0, k, index[t]]
+                low, high = min(low, value), max(high, value)
+            evidence[t] = min(max(evidence[t], low), high)
+
+
 # The next two kernels each make several steps one call. Threads pass the GIL at every call,
 # and one that has to wait for it loses as much time as a block's recursion takes.
 @kernel
@@ -47,6 +59,7 @@ def _filter(
         evidence[t] = np.log(evidence[t])
     for t in range(evidence.size):
         evidence[t] += shifts[0, 0, indices[2][t]]
+    _bound_evidence(evidence, three[2], indices[2])
     return chain, True
 
 
@@ -73,7 +86,7 @@ def _count(
 def _copy_states(proba: Array, out: Array) -> None:
     for t in range(out.shape[0]):
         for k in range(out.shape[1]):
-            out[t, k] = proba[t, k]
+            out[t, k] = min(proba[t, k], 1.0)
 
 
 @kernel
@@ -131,6 +144,7 @@ class BlockPass:
         if self.in_logs:
             self.chain = self._log_chain()
             recursions.forward_in_logs(self.lanes, self.chain, *rest)
+            _bound_evidence(evidence, three[2], indices[2])
         borders = self._borders(self.predicted)
         return borders if self.in_logs or borders is None else np.log(borders)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from skhmmgmm._backends.cpu.operations import NUMPY
 from skhmmgmm._backends.hmm import Parameters, Structure
-from skhmmgmm._backends.tables import public_table
+from skhmmgmm._backends.tables import public_table, start_table
 from skhmmgmm._runtime.arrays import Array
 from skhmmgmm._runtime.jit import kernel, subroutine
 
@@ -75,19 +75,25 @@ class RowFilter:
     def __init__(self, structure: Structure, parameters: Parameters) -> None:
         self._structure, self._parameters = structure, parameters
         emitted = structure.emission.features
-        self._start = parameters.start, structure.start.features, emitted
         self._move = parameters.transition, structure.transition.features, emitted
         self._read: dict[tuple[float, ...], list[Any]] = {}
 
+    def _start(self, x: Array) -> tuple[Array, Array, Array]:
+        structure = self._structure
+        design = np.append(1, x[structure.start.features])[:, None]
+        with np.errstate(all="ignore"):
+            logits = start_table(structure, self._parameters, design, NUMPY).log_proba
+        return logits, structure.start.features[:0], structure.emission.features
+
     def means(self, belief: Array, x: Array) -> Array:
         """Return the next row's class probabilities or expected outcomes (sum of Q,)."""
-        predicted, design = _predict(belief, x, *self._move if belief.size else self._start)
+        predicted, design = _predict(belief, x, *self._move if belief.size else self._start(x))
         table = public_table(self._structure, self._parameters, "emission", design, NUMPY)
         return _mix(predicted, table)
 
     def update(self, belief: Array, x: Array, targets: list[float]) -> Array:
         """Return the belief after a row; NaN targets are unknown."""
-        belief, design = _predict(belief, x, *self._move if belief.size else self._start)
+        belief, design = _predict(belief, x, *self._move if belief.size else self._start(x))
         emissions, key = self._structure.emissions, tuple(targets)
         outcomes = self._read.get(key)
         if outcomes is None:

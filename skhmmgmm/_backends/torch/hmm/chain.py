@@ -98,11 +98,13 @@ class Chain:
         if self._entry is not None:
             before = torch.cat((self._entry[:, None], before[:, 1:]), 1)
         self._arrivals = before.log_softmax(0)[:, None] + moves
-        self.predicted = total(self._arrivals, 0, best)
+        self.predicted = total(self._arrivals, 0, best).clamp_(max=0)
         joint = self.predicted + emitted
         self.filtered = joint.log_softmax(0)
         # The second total is 0 but for rounding, which would add up over the rows.
-        self.evidence = total(joint, 0, best) - total(self.predicted, 0, best) + top
+        self.evidence = (total(joint, 0, best) - total(self.predicted, 0, best)).clamp_(
+            max=0
+        ) + top
         self._emitted = emitted
 
     def _impossible_rows(self, log_likelihood: Tensor) -> Tensor:

@@ -197,27 +197,33 @@ class TorchHMMData:
             results.write(rows, table.permute(2, 0, 1))
         return results.array()
 
-    def _columns(self) -> Iterator[Tensor]:
+    def _columns(self, n_outputs: int) -> Iterator[Tensor]:
         """Yield blocks of the features and then the targets, with the rows last."""
         sequences = self.sequences
         for rows in self._slices(6 * (len(sequences.columns) + sequences.targets.shape[1])):
             features = blocks.read_features(sequences, rows, slice(None), self.device)
             targets = upload(sequences.targets[rows].T, self.device, np.float64)
-            yield torch.cat((features, targets))
+            yield tables.labelled_only(
+                torch.cat((features, targets)), len(features), n_outputs, torch
+            )
 
-    def ranges(self) -> tuple[Array, Array]:
+    def ranges(self, n_outputs: int = 0) -> tuple[Array, Array]:
         def bounds(values: Tensor) -> tuple[Tensor, Tensor]:
             gaps = values.isnan()
             low = values.masked_fill(gaps, torch.inf).amin(1)
             return low, values.masked_fill(gaps, -torch.inf).amax(1)
 
-        found = np.array(download_all(tuple(map(bounds, self._columns()))))
+        found = np.array(download_all(tuple(map(bounds, self._columns(n_outputs)))))
         low, high = found[:, 0].min(axis=0), found[:, 1].max(axis=0)
         return np.where(low <= high, low, np.nan), np.where(low <= high, high, np.nan)
 
-    def moments(self, inputs: Inputs, pairwise: bool) -> tuple[Array, Array, Array]:
+    def moments(
+        self, inputs: Inputs, pairwise: bool, n_outputs: int = 0
+    ) -> tuple[Array, Array, Array]:
         features = upload(inputs.features, self.device, np.int64)
-        values = (blocks.standardised(block[features], inputs) for block in self._columns())
+        values = (
+            blocks.standardised(block[features], inputs) for block in self._columns(n_outputs)
+        )
         return download_all(
             add_up(tables.column_moments(block, pairwise, TORCH.xp) for block in values)
         )

@@ -1,0 +1,5 @@
+"""Kinds of outcome for `ConditionalHMMRegressor`."""
+
+from skhmmgmm.families.base import Support
+
+__all__ = ["Support"]
