@@ -15,7 +15,12 @@ from skhmmgmm._data.dask_table import stand_in
 from skhmmgmm._data.table import Table, copy_columns
 from skhmmgmm._estimator.checks import check_choice, fitting, generator
 from skhmmgmm._estimator.mixture_input import per_row
-from skhmmgmm._estimator.mixture_methods import core_rows, fitted_gaussians, fitted_matrices
+from skhmmgmm._estimator.mixture_methods import (
+    core_rows,
+    fitted_covariances,
+    fitted_dtype,
+    fitted_gaussians,
+)
 from skhmmgmm._model.families.categorical import draw_classes
 from skhmmgmm._model.gaussian_draws import correlated_noise
 from skhmmgmm._runtime.arrays import Array, is_dask, to_numpy
@@ -70,6 +75,11 @@ class GaussianMixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimat
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "mixture_" in state:  # 0.1.0 did not store the fitted choice
+            state = {"_draws": state["sample_posterior"]} | state
+        super().__setstate__(state)
+
     @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the mixture.
@@ -84,7 +94,7 @@ class GaussianMixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimat
         -------
         self
         """
-        check_choice("sample_posterior", self.sample_posterior, (True, False))
+        self._draws = check_choice("sample_posterior", self.sample_posterior, (True, False))
         mixture = GaussianMixtureEM() if self.mixture is None else self.mixture
         if not hasattr(mixture, "_mixture"):
             raise TypeError(
@@ -96,6 +106,7 @@ class GaussianMixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimat
         self.mixture_ = mixture.fit(X, None, sample_weight=sample_weight)
         copy_columns(mixture, self)
         if isinstance(mixture, FrozenEstimator):  # it has not looked at X
+            self.n_features_in_ = np.shape(mixture._mixture().means_)[1]
             Table(stand_in(X)).check_columns(self, reset=False)
         return self
 
@@ -114,12 +125,12 @@ class GaussianMixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimat
         mixture = self.mixture_._mixture()
         gaussians, random = fitted_gaussians(mixture), None
         compute = partial(core_rows, gaussians, "filled")
-        if self.sample_posterior:
-            compute = partial(_drawn, gaussians, fitted_matrices(mixture, "covariances_"))
+        if self._draws:
+            compute = partial(_drawn, gaussians, fitted_covariances(mixture))
             random = generator(self.random_state)
         if is_dask(X):
             self._require_default_output()
-        return per_row(self, X, self.mixture_.device, mixture.means_.dtype, compute, random)
+        return per_row(self, X, self.mixture_.device, fitted_dtype(mixture), compute, random)
 
     def _require_default_output(self) -> None:
         chosen = getattr(self, "_sklearn_output_config", {}).get("transform")

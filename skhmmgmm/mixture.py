@@ -9,7 +9,7 @@ from sklearn.callback import CallbackSupportMixin
 from skhmmgmm._backends.mixture import MixtureData
 from skhmmgmm._estimator.checks import fitting, generator, warn
 from skhmmgmm._estimator.mixture_input import check_trainable, read_rows, read_settings
-from skhmmgmm._estimator.mixture_methods import MixtureMethods
+from skhmmgmm._estimator.mixture_methods import MixtureMethods, fitted_dtype
 from skhmmgmm._estimator.mixture_state import (
     fitted_attributes,
     parameter_attributes,
@@ -88,6 +88,11 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features_in_,)
 
+    Notes
+    -----
+    A model whose `weights_`, `means_`, `covariances_` and, if you like,
+    `precisions_cholesky_` are set by hand predicts, samples and can be a warm start.
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris
@@ -141,6 +146,11 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "means_")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_stream" in state:  # 0.1.0 did not store the fitted type
+            state = {"_covariance_type": state["covariance_type"]} | state
+        super().__setstate__(state)
+
     @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
         """Estimate the parameters.
@@ -161,7 +171,7 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         """
         shown = callback_data(self, X, y, params, sample_weight)
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
-        dtype = self.means_.dtype if is_warm else None
+        dtype = fitted_dtype(self) if is_warm else None
         data = read_rows(self, X, sample_weight, self.device, dtype)
         self._fit(shown, data, read_settings(self, data.shape[1]), is_warm)
         self._warn_if_degenerate()
@@ -176,10 +186,11 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         start = stored_parameters(self, settings) if is_warm else None
         given = start, settings.weights, settings.means, settings.covariances
         sort = all(value is None for value in given)
+        earlier = getattr(self, "_recent_bounds", [])
         return run_fit(
             self,
             shown,
-            search.best_run if start is None else lambda: search.resumed(*start),
+            search.best_run if start is None else lambda: search.resumed(*start, earlier),
             settings.limits,
             lambda run, converged: fitted_attributes(run, converged, sort, self.max_iter),
         )
@@ -218,13 +229,15 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         """
         shown = callback_data(self, X, y, params, sample_weight)
         is_first = not self.__sklearn_is_fitted__()
-        dtype = None if is_first else self.means_.dtype
+        dtype = None if is_first else fitted_dtype(self)
         batch = read_rows(self, X, sample_weight, self.device, dtype)
         settings = read_settings(self, batch.shape[1])
         if not is_first:
             stored_parameters(self, settings)
         early, most = None, sample_size(settings.n_components, batch.shape[1])
-        if is_first and batch.n_weighted > 4 * most:
+        if not (is_first or hasattr(self, "_stream")):  # parameters set by hand
+            self._fit(shown, batch, settings, is_warm=True)
+        elif is_first and batch.n_weighted > 4 * most:
             self._fit(shown, batch, settings, is_warm=False)
         elif is_first or self._stream["early_rows"] is not None:
             kept = None if is_first else self._stream["early_rows"]

@@ -89,6 +89,11 @@ class GaussianMixtureIC(MixtureMethods):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "best_estimator_")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "best_estimator_" in state:  # 0.1.0 did not store the fitted criterion
+            state = {"_criterion": state["criterion"]} | state
+        super().__setstate__(state)
+
     def _mixture(self) -> GaussianMixtureEM:
         return self.best_estimator_
 
@@ -150,7 +155,7 @@ class GaussianMixtureIC(MixtureMethods):
         run, converged, *_ = candidates[self.best_index_]
         best.__dict__.update(fitted_attributes(run, converged, True, best.max_iter))
         copy_columns(self, best)
-        self.best_estimator_ = best
+        self.best_estimator_, self._criterion = best, criterion
         if not converged:
             warn_unconverged(best)
         best._warn_if_degenerate()

@@ -1,6 +1,7 @@
 """Reading a mixture's X, weights and parameters."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,9 @@ from skhmmgmm._search.mixture import INIT_METHODS, MixtureSettings
 
 def _table(estimator: Any, X: Any, sample_weight: Any, reset: bool) -> Any:
     """Return a `Table` or a `DaskTable`, whose columns are checked."""
+    if not (reset or hasattr(estimator, "n_features_in_")):  # parameters set by hand
+        estimator = copy(estimator)
+        estimator.n_features_in_ = np.shape(estimator.means_)[1]
     if is_dask(X):
         table = DaskTable(X, sample_weight=sample_weight)
         table.header.check_columns(estimator, reset)

@@ -1,14 +1,20 @@
 """Between a `GaussianMixtureEM`'s fitted attributes and the model layer.
 
-Besides the public attributes it stores `_stream`, a dict of what `partial_fit` needs:
-the floor, the weight seen, the weight at the last full fit, and any early rows.
+Besides the public attributes it stores `_covariance_type`; `_recent_bounds`, by which a warm
+start judges convergence; and `_stream`, a dict of what `partial_fit` needs: the floor, the
+weight seen, the weight at the last full fit, and any early rows.
 """
 
 from typing import Any
 
 import numpy as np
 
-from skhmmgmm._estimator.mixture_methods import fitted_gaussians, fitted_matrices
+from skhmmgmm._estimator.mixture_methods import (
+    fitted_covariances,
+    fitted_dtype,
+    fitted_gaussians,
+    fitted_kind,
+)
 from skhmmgmm._model.factoring import Floor
 from skhmmgmm._model.mixture import Mixture, MixtureModel, MixturePoint
 from skhmmgmm._runtime.arrays import Array
@@ -20,6 +26,8 @@ def parameter_attributes(model: MixtureModel, mixture: Mixture) -> dict[str, Any
     """Return the parameters in scikit-learn's shapes and the data's dtype."""
     kind, dtype = model.kind, model.dtype
     return {
+        "_covariance_type": kind.name,
+        "_recent_bounds": [],
         "weights_": mixture.weights.astype(dtype),
         "means_": mixture.means.astype(dtype),
         "covariances_": kind.to_public(mixture.covariances).astype(dtype),
@@ -45,6 +53,7 @@ def fitted_attributes(
         "n_iter_": len(history),
         "lower_bound_": float(history[-1]) if history else -np.inf,
         "lower_bounds_": list(map(float, history)),
+        "_recent_bounds": run.recent_history() if max_iter else [],
         "_stream": {
             "floor": floor,
             "weight": weight,
@@ -56,15 +65,16 @@ def fitted_attributes(
 
 def stored_parameters(estimator: Any, settings: MixtureSettings) -> tuple[Array, Array, Array]:
     """Return fitted weights, means and covariances, if they suit the settings."""
-    count, d = settings.n_components, estimator.means_.shape[1]
-    shape = settings.kind.public_shape(count, d)
-    if len(estimator.means_) != count or estimator.covariances_.shape != shape:
+    if (len(estimator.means_), fitted_kind(estimator)) != (
+        settings.n_components,
+        settings.kind,
+    ):
         raise ValueError(
             "n_components or covariance_type changed since the last fit, so it cannot "
             "be continued. Restore them, or call fit with warm_start=False."
         )
     weights, means, _ = fitted_gaussians(estimator)
-    return weights, means, fitted_matrices(estimator, "covariances_")
+    return weights, means, fitted_covariances(estimator)
 
 
 def stored_model(estimator: Any, settings: MixtureSettings) -> tuple[MixtureModel, Mixture]:
@@ -78,6 +88,6 @@ def stored_model(estimator: Any, settings: MixtureSettings) -> tuple[MixtureMode
                 "be continued. Restore it, or call fit."
             )
         floor = Floor(*estimator._stream["floor"])
-    model = MixtureModel(settings.kind, floor, settings.ridge or 0.0, estimator.means_.dtype)
+    model = MixtureModel(settings.kind, floor, settings.ridge or 0.0, fitted_dtype(estimator))
     factors = fitted_gaussians(estimator).factors
     return model, Mixture(weights, means, covariances, factors, estimator.degenerate_)

@@ -9,14 +9,17 @@ from functools import lru_cache
 
 import numpy as np
 
-from skhmmgmm._model.factoring import Factored, Floor, factor_matrices
+from skhmmgmm._model.factoring import Factored, Floor, factor_matrices, triangular
 from skhmmgmm._runtime.arrays import Array
 
 _identity = lru_cache(1)(np.eye)
+_below_diagonal = lru_cache(1)(lambda d: np.tri(d, k=-1))
 
 
 class CovarianceType(ABC):
     """The algebra of one covariance type, over all components at once."""
+
+    name: str
 
     @abstractmethod
     def outer(self, left: Array, right: Array) -> Array:
@@ -66,6 +69,10 @@ class CovarianceType(ABC):
         """Return outside @ inside @ outside."""
         return self.product(self.product(outside, inside), outside)
 
+    def upper_factors(self, roots: Array) -> Array:
+        """Return the factors that give the same precisions as any other roots."""
+        return roots
+
     def take(self, array: Array, components: Array) -> Array:
         """Select or reorder components."""
         return array[components]
@@ -89,6 +96,8 @@ class CovarianceType(ABC):
 
 class Full(CovarianceType):
     """A matrix for each component."""
+
+    name = "full"
 
     def outer(self, left: Array, right: Array) -> Array:
         return left[:, :, None] * right[:, None]
@@ -117,6 +126,10 @@ class Full(CovarianceType):
     def factor(self, covariances: Array, floor: Floor | None) -> Factored | None:
         return factor_matrices(covariances, floor)
 
+    def upper_factors(self, roots: Array) -> Array:
+        is_upper = not np.count_nonzero(roots * _below_diagonal(roots.shape[-1]))
+        return roots if is_upper else triangular(roots)
+
     def directions(self, n_components: int, d: int) -> Array:
         row, column = np.indices((d, d))
         high, low = np.maximum(row, column), np.minimum(row, column)
@@ -132,6 +145,8 @@ class Full(CovarianceType):
 
 class Tied(Full):
     """One matrix for all components."""
+
+    name = "tied"
 
     def outer(self, left: Array, right: Array) -> Array:
         return (left.T @ right)[None]
@@ -166,6 +181,8 @@ class Tied(Full):
 
 class Diagonal(CovarianceType):
     """A variance for each component and feature."""
+
+    name = "diag"
 
     def outer(self, left: Array, right: Array) -> Array:
         return left * right
@@ -211,6 +228,8 @@ class Diagonal(CovarianceType):
 
 class Spherical(Diagonal):
     """A variance for each component."""
+
+    name = "spherical"
 
     def average(self, scatters: Array, counts: Array) -> Array:
         d = scatters.shape[1]

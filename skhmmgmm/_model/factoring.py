@@ -73,6 +73,12 @@ def _invert_large(covariances: Array, floor: Array, relative: float, factors: Ar
     return closeness
 
 
+def triangular(roots: Array) -> Array:
+    """Return the upper triangular U with U @ U.T = root @ root.T, by an RQ decomposition."""
+    upper = np.flip(np.linalg.qr(roots.mT[..., ::-1], mode="r"), (-2, -1)).mT
+    return upper * np.sign(upper.diagonal(0, -2, -1))[..., None, :]
+
+
 def _hold(covariance: Array, floor: Floor) -> tuple[Array, Array, int]:
     """Raise the eigenvalues, in units of the floor, to 1: the constrained optimum."""
     unit = np.sqrt(np.maximum(floor.variances, floor.relative * covariance.diagonal()))
@@ -80,13 +86,13 @@ def _hold(covariance: Array, floor: Floor) -> tuple[Array, Array, int]:
     n_held = int((values < 1 + 1e-3).sum())
     roots = np.sqrt(np.maximum(values, 1))
     # Factoring the root, not the product, keeps the thin axes accurate.
-    upper = np.flip(np.linalg.qr((vectors / roots).T[:, ::-1], mode="r")).T
+    upper = triangular(vectors / roots)
     root = vectors * roots * unit[:, None]
     held = root @ root.T
     # Mending an indefinite matrix can raise its diagonal, and with it the floor.
     if (floor.relative * held.diagonal() > 4 * unit**2).any():
         return _hold(held, floor)
-    return held, upper * np.sign(upper.diagonal()) / unit[:, None], n_held
+    return held, upper / unit[:, None], n_held
 
 
 def factor_matrices(covariances: Array, floor: Floor | None) -> Factored | None:

@@ -37,6 +37,7 @@ class Ascent(Generic[P]):
     def __init__(self, point: P, accelerate: bool, plain_steps: int = _PLAIN_STEPS) -> None:
         self.point = point
         self.history = [point.objective]
+        self.earlier: list[float] = []
         self._plain_steps = plain_steps if accelerate else math.inf
         self._steps: Array = None
         self._bends: Array = None
@@ -104,10 +105,15 @@ class Ascent(Generic[P]):
         self._steps = np.concat([self._steps[-kept:], step[None]])
         self._bends = np.concat([self._bends[-kept:], bend[None]])
 
+    def recent_history(self) -> list[float]:
+        """Return the objectives by which a resumed run judges its first steps."""
+        return list(map(float, (self.earlier + self.history[-4:])[-4:]))
+
     def remaining_gain(self) -> float:
         """Estimate what further steps would add, if gains keep shrinking as they do."""
-        history = self.history
-        if self.n_steps < 1:
+        history = self.earlier + self.history if self.earlier else self.history
+        n_steps = len(history) - 1
+        if n_steps < 1:
             return math.inf
         last = abs(history[-1] - history[-2])
         if last <= self.point.resolution:
@@ -115,9 +121,9 @@ class Ascent(Generic[P]):
         # Twenty steps that together move less than the last one lost are rounding.
         if self.n_steps >= 20 and abs(history[-1] - history[-21]) < history[-2] - history[-1]:
             return 0.0
-        if self.n_steps < 2:
+        if n_steps < 2:
             return math.inf
-        span = min(2, self.n_steps // 2)
+        span = min(2, n_steps // 2)
         recent = abs(history[-1] - history[-1 - span])
         earlier = abs(history[-1 - span] - history[-1 - 2 * span])
         ratio = min(recent / earlier, 0.999) if earlier else 0.999

@@ -1,5 +1,6 @@
 """Turning partitions into a mixture's starts, and choosing among them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -109,10 +110,14 @@ class MixtureSearch:
     def _run(self, model: MixtureModel, data: MixtureData, mixture: Mixture) -> Run:
         return Ascent(MixturePoint(model, data, mixture), self.settings.accelerate)
 
-    def resumed(self, weights: Array, means: Array, covariances: Array) -> Run:
-        """Return a run from the given parameters."""
+    def resumed(
+        self, weights: Array, means: Array, covariances: Array, earlier: Sequence[float] = ()
+    ) -> Run:
+        """Return a run from the given parameters, which had the `earlier` objectives."""
         model = self._model_around(means)
-        return self._run(model, self.rows.data, model.require(weights, means, covariances))
+        run = self._run(model, self.rows.data, model.require(weights, means, covariances))
+        run.earlier = list(earlier)
+        return run
 
     def best_run(self) -> Run:
         """Return the run from the given start, or else the winner of a race."""

@@ -51,7 +51,7 @@ class CriterionDisplay(Display):
         display : CriterionDisplay
         """
         search, _ = fitted_model(estimator, GaussianMixtureIC)
-        return cls(search.results_, criterion=search.criterion).plot(ax)
+        return cls(search.results_, criterion=search._criterion).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw the figure.

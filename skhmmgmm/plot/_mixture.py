@@ -8,7 +8,7 @@ from scipy.stats import chi2, norm
 
 from skhmmgmm._data.columns import as_numbers
 from skhmmgmm._data.table import Table
-from skhmmgmm._estimator.mixture_methods import fitted_matrices
+from skhmmgmm._estimator.mixture_methods import fitted_covariances
 from skhmmgmm._estimator.unwrap import transformed
 from skhmmgmm._runtime.arrays import Array, to_numpy
 from skhmmgmm.mixture import GaussianMixtureEM
@@ -93,7 +93,7 @@ class MixtureDisplay(Display):
         if len(shown) == 2:
             rows = rows[some_rows(len(rows), _MOST_POINTS)]
             proba = to_numpy(model.predict_proba(take(table.values, rows)))
-        covariances = fitted_matrices(model, "covariances_")[:, shown]
+        covariances = fitted_covariances(model)[:, shown]
         if covariances.ndim == 2:
             covariances = covariances[..., None] * np.eye(len(shown))
         else:
@@ -101,8 +101,8 @@ class MixtureDisplay(Display):
         return cls(
             points=points[rows],
             proba=proba,
-            weights=model.weights_,
-            means=model.means_[:, shown],
+            weights=np.asarray(model.weights_),
+            means=np.asarray(model.means_)[:, shown],
             covariances=np.broadcast_to(
                 covariances, (len(model.means_), *covariances.shape[1:])
             ),

@@ -222,6 +222,8 @@ def pass_over_gaps(
             peak = load(model.log_peaks, (0, k), zero) + size * LOG_ROOT_TWO_PI
             store(shares, (0, k), peak + larger(-0.5 * distance, -1e308))
         log_density = _normalise(shares, hard)
+        if size == d:  # nothing was observed, and only rounding is left
+            log_density = 0.0
         weight = row_weights[row] if row_weights.size else 1.0
         log_likelihood += weight * log_density
         if sums is not None:

@@ -185,4 +185,5 @@ def _result(tile: _Tile, output: RowOutput) -> Tensor:
         return tile.rows.values if filled is None else filled
     if output == "label":
         return shares.max(0).indices
-    return shares.T if output == "proba" else log_density
+    # A GPU divides approximately, so a share can come out just above 1.
+    return shares.T.clamp(max=1) if output == "proba" else log_density

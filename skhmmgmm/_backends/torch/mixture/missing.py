@@ -63,6 +63,8 @@ class GapPass:
             deviations.scatter_(1, places, -solved[..., 0].mT)
         peaks = peaks[:, None] - log_volumes + self._n_gaps * LOG_ROOT_TWO_PI
         posterior = normalise(squared_distances(deviations, factors), peaks, hard)
+        if self._n_gaps == means.shape[1]:  # nothing was observed, and only rounding is left
+            posterior.log_density.zero_()
         return _Completed(posterior, deviations, spreads.flatten(2), cells.flatten(1))
 
     def posteriors(self, rows: DeviceRows) -> Iterator[Posterior]:
