@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from joblib import Parallel, delayed, parallel_config
+from joblib import Parallel, cpu_count, delayed, parallel_config
 from numpy.testing import assert_array_equal
 from panel import classifier, panel, regressor
 from sklearn.base import clone
@@ -38,17 +38,7 @@ def fit_and_score(model, X, y):
 
 
 def blas_threads():
-    return [own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"]
-
-
-def threads_used():
-    """Run tasks that last long enough to reach every thread of the pool."""
-
-    def task(_):
-        threading.Event().wait(0.005)
-        return threading.get_ident()
-
-    return set(ordered_map(task, range(12)))
+    return [found["num_threads"] for found in threadpool_info() if found["user_api"] == "blas"]
 
 
 @pytest.fixture(scope="module")
@@ -69,12 +59,12 @@ def test_many_threads_predict_with_one_model(model, X, y, device):
     parts = [X[: len(X) // share] for share in (1, 2, 300, 1, 7, 3000)]
     wanted, before = list(map(model.predict, parts)), pickle.dumps(model)
     with ThreadPoolExecutor(6) as pool:
-        for result, own in zip(pool.map(model.predict, parts), wanted, strict=True):
-            assert_array_equal(result, own)
+        for result, expected in zip(pool.map(model.predict, parts), wanted, strict=True):
+            assert_array_equal(result, expected)
     assert pickle.dumps(model) == before
 
 
-def test_callers_share_one_pool_within_threadpoolctl_s_limit():
+def test_callers_share_one_pool():
     running = set()
 
     def company(_):
@@ -88,8 +78,6 @@ def test_callers_share_one_pool_within_threadpoolctl_s_limit():
     with ThreadPoolExecutor(n_callers) as pool:
         most = max(pool.map(lambda _: max(ordered_map(company, range(12))), range(n_callers)))
     assert most <= os.cpu_count() or max(blas_threads()) == 1
-    with threadpool_limits(1):
-        assert threads_used() == {threading.get_ident()}
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -99,7 +87,7 @@ def test_a_process_forked_after_a_fit_fits_too(scores):
         assert pool.starmap_async(fit_and_score, JOBS).get(timeout=120) == scores
 
 
-def test_a_search_under_loky_gives_the_same_scores_on_its_share_of_the_cores():
+def test_a_search_under_loky_gives_the_same_scores():
     def search(n_jobs):
         grid = GridSearchCV(
             classifier(tol=1e-3),
@@ -111,12 +99,24 @@ def test_a_search_under_loky_gives_the_same_scores_on_its_share_of_the_cores():
         )
         return grid.fit(X, LABELS, groups=X["id"]).cv_results_["mean_test_score"]
 
-    def pool_size():
-        return len(set(ordered_map(lambda _: threading.get_ident(), range(200))))
-
     with parallel_config("loky", inner_max_num_threads=1):
         assert_array_equal(search(2), search(None))
-        assert Parallel(2)(delayed(pool_size)() for _ in range(2)) == [1, 1]
+
+
+@pytest.mark.skipif(cpu_count() == 1, reason="needs two cores")
+def test_the_pool_keeps_within_the_limits_of_joblib_and_threadpoolctl():
+    def pool_size(limit):
+        def task(_):  # lasts long enough to reach every thread of the pool
+            threading.Event().wait(0.01)
+            return threading.get_ident()
+
+        with threadpool_limits(limit):
+            return len(set(ordered_map(task, range(20))))
+
+    assert [pool_size(1), pool_size(2)] == [1, 2]
+    for limit in 2, 1:
+        with parallel_config("loky", inner_max_num_threads=limit):
+            assert Parallel(2)([delayed(pool_size)(None)]) == [limit]
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX timers")

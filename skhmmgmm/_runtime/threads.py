@@ -8,6 +8,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
+from itertools import repeat
 from typing import Any, TypeVar
 
 from joblib import cpu_count, effective_n_jobs
@@ -26,8 +27,8 @@ class _State:
     def reset(self) -> None:
         self.lock, self.helping = threading.Lock(), threading.Lock()
         self.pools: dict[int, ThreadPoolExecutor] = {}
-        self.holders: set[int] = set()
-        self.blas_limits: list[int] = []
+        # For each thread in `single_threaded_blas`, the limits that it has to restore.
+        self.holders: dict[int, list[int]] = {}
 
 
 _state = _State()
@@ -36,50 +37,75 @@ if hasattr(os, "register_at_fork"):  # a child has the pools, but not their thre
 
 
 @cache
-def _libraries(user_api: str) -> list[Any]:
-    return ThreadpoolController().select(user_api=user_api).lib_controllers
+def _libraries(user_api: str) -> Any:
+    return ThreadpoolController().select(user_api=user_api)
 
 
 _n_cpus = cache(cpu_count)
 _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
+def _blas_limits() -> list[int]:
+    return [library.num_threads for library in _libraries("blas").lib_controllers]
+
+
+def _set_blas_limits(limits: Iterable[int]) -> None:
+    # threadpoolctl 3.8 reserves OpenBLAS for the thread that sets it, until that thread
+    # leaves a `limit` block. One over no libraries ends the reservation and restores nothing.
+    with _libraries("none").limit():
+        for library, limit in zip(_libraries("blas").lib_controllers, limits, strict=False):
+            if library.num_threads != limit:
+                library.set_num_threads(limit)
+
+
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Keep BLAS's threads from competing with the pool's.
 
-    The limit is process-wide, so the first thread to hold it sets it and the last lifts it.
     Nested holds change nothing, so Ctrl-C in the middle of one cannot leave the limit set.
     """
-    libraries, holder = _libraries("blas"), threading.get_ident()
+    holder = threading.get_ident()
     if holder in _state.holders:
         yield
         return
     try:
         with _state.lock:
-            if not _state.holders:
-                _state.blas_limits = [library.num_threads for library in libraries]
-                for library in libraries:
-                    library.set_num_threads(1)
-            _state.holders.add(holder)
+            _state.holders[holder] = _blas_limits()
+            _set_blas_limits(repeat(1))
         yield
     finally:
         with _state.lock:
-            _state.holders.discard(holder)
-            if not _state.holders:
-                for library, limit in zip(libraries, _state.blas_limits, strict=False):
-                    library.set_num_threads(limit)
+            _release(_state.holders.pop(holder, []))
+
+
+def _release(limits: list[int]) -> None:
+    """Restore this thread's limits, and leave the process-wide ones to a remaining holder."""
+    remaining = next(iter(_state.holders.values()), [])
+    for library, (limit, found) in enumerate(zip(limits, remaining, strict=False)):
+        if found == 1:  # that holder found our limit in force, so it is process-wide
+            remaining[library], limits[library] = limit, 1
+    _set_blas_limits(limits)
+
+
+def _limit_worker() -> None:
+    """Extend a hold to a new thread: some libraries, such as MKL, have a limit for each."""
+    with _state.lock:
+        if _state.holders:
+            _set_blas_limits(repeat(1))
 
 
 def _n_threads() -> int:
-    openmp_limits = [library.num_threads for library in _libraries("openmp")]
-    return min([_n_cpus(), *_state.blas_limits, *openmp_limits])
+    """Return the tightest of the limits that the user has set."""
+    with _state.lock:
+        blas = [max(found) for found in zip(*_state.holders.values(), strict=True)]
+    openmp = [library.num_threads for library in _libraries("openmp").lib_controllers]
+    return min([_n_cpus(), *blas, *openmp])
 
 
 def _pool(size: int) -> ThreadPoolExecutor:
     with _state.lock:
         if size not in _state.pools:
-            _state.pools[size] = ThreadPoolExecutor(size, "skhmmgmm")
+            _state.pools[size] = ThreadPoolExecutor(size, "skhmmgmm", _limit_worker)
         return _state.pools[size]
 
 
@@ -144,7 +170,7 @@ def ordered_map(function: Callable[[Task], Result], tasks: Sequence[Task]) -> It
 def run_jobs(
     n_jobs: int | None, function: Callable[[Task], Result], tasks: Iterable[Task]
 ) -> list[Result]:
-    """Run long tasks, which may call `ordered_map`, on threads of their own.
+    """Run long tasks, which may call `ordered_map`, on separate threads.
 
     After an error or Ctrl-C, those under way end at their next `stop_if_abandoned`.
     """
@@ -153,7 +179,7 @@ def run_jobs(
         return list(map(function, tasks))
     context = copy_context()  # holds NumPy's error state too
     context.run(_abandoned.set, abandoned)
-    jobs = ThreadPoolExecutor(n_threads)
+    jobs = ThreadPoolExecutor(n_threads, initializer=_limit_worker)
     try:
         futures = [jobs.submit(context.copy().run, function, task) for task in tasks]
         return list(map(_interruptible_result, futures))
