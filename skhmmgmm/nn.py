@@ -15,8 +15,8 @@ from torch import Tensor
 from skhmmgmm._backends.tables import linear
 from skhmmgmm._backends.torch.hmm.blocks import with_intercept
 from skhmmgmm._backends.torch.hmm.chain import Chain, chained
-from skhmmgmm._backends.torch.hmm.gradient import LogLikelihood
-from skhmmgmm._backends.torch.hmm.padded import Batch, read_batch
+from skhmmgmm._backends.torch.hmm.gradient import sequence_totals
+from skhmmgmm._backends.torch.hmm.padded import PaddedSequences, read_padded
 from skhmmgmm._data.layout import PARTS
 from skhmmgmm._data.limits import MOST_CLASSES
 from skhmmgmm._data.table import Table
@@ -33,7 +33,7 @@ _NAMES = [f"{part}_{kind}" for part in PARTS for kind in ("intercept", "coef")]
 class ConditionalHMM(torch.nn.Module):
     """The model of `ConditionalHMMClassifier`, with gradients that reach its inputs.
 
-    Every method takes a batch:
+    Every method takes N sequences of T rows:
 
     - `X`, a tensor of shape (N, T, n_features);
     - `y` (N, T), class codes, negative or NaN where the label is missing;
@@ -105,8 +105,8 @@ class ConditionalHMM(torch.nn.Module):
             is_all = isinstance(choice, str) and choice == "all"
             columns = table.positions(f"{part}_features", slice(None) if is_all else choice)
             self._columns[part] = columns
-            for kind, own in ("intercept", shape), ("coef", (*shape, len(columns))):
-                values = torch.empty(own, device=device, dtype=dtype)
+            for kind, size in ("intercept", shape), ("coef", (*shape, len(columns))):
+                values = torch.empty(size, device=device, dtype=dtype)
                 self.register_parameter(f"{part}_{kind}", torch.nn.Parameter(values))
         self.reset_parameters()
 
@@ -126,11 +126,11 @@ class ConditionalHMM(torch.nn.Module):
         sizes = "n_components", "n_classes", "n_features"
         return ", ".join(f"{name}={getattr(self, name)}" for name in sizes)
 
-    def _read(self, X: Tensor, y: Any, lengths: Any) -> Batch:
+    def _read(self, X: Tensor, y: Any, lengths: Any) -> PaddedSequences:
         if not isinstance(X, Tensor):
             raise TypeError(f"X must be a tensor; got {type(X).__name__}. Use torch.tensor(X).")
         dtype = torch.promote_types(self.emission_intercept.dtype, torch.float32)
-        return read_batch(X.to(dtype), y, lengths, self.n_classes, self.n_features)
+        return read_padded(X.to(dtype), y, lengths, self.n_classes, self.n_features)
 
     def _log_table(self, part: str, inputs: Tensor) -> Tensor:
         """Return one regression's log-probabilities (G, C, U) at inputs (n_features, U)."""
@@ -145,21 +145,21 @@ class ConditionalHMM(torch.nn.Module):
             logits = linear(joined[None] if part == "start" else joined, with_intercept(inputs))
         return logits.log_softmax(1)
 
-    def _tables(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    def _tables(self, padded: PaddedSequences) -> tuple[Tensor, Tensor, Tensor]:
         """Return a `Chain`'s two tables, and the log-probabilities of all classes."""
-        inputs, n_rows, length = batch.inputs, len(batch.codes), batch.is_padding.shape[1]
+        inputs, n_rows, length = padded.inputs, len(padded.codes), padded.is_padding.shape[1]
         heads = torch.arange(0, n_rows, length, device=inputs.device)
         start = self._log_table("start", inputs[:, ::length])
         moves = chained(start, self._log_table("transition", inputs), heads, n_rows)
         emissions = self._log_table("emission", inputs).expand(-1, -1, n_rows)
-        chosen = emissions.gather(1, batch.codes.expand(self.n_components, 1, -1))[:, 0]
-        return moves, chosen.where(batch.is_known, 0), emissions
+        chosen = emissions.gather(1, padded.codes.expand(self.n_components, 1, -1))[:, 0]
+        return moves, chosen.where(padded.is_known, 0), emissions
 
-    def _chain(self, batch: Batch, best: bool = False) -> tuple[Chain, Tensor]:
-        moves, log_likelihood, emissions = self._tables(batch)
+    def _chain(self, padded: PaddedSequences, best: bool = False) -> tuple[Chain, Tensor]:
+        moves, log_likelihood, emissions = self._tables(padded)
         if best:  # the moves into the padding must not sway the path
-            moves.masked_fill_(batch.is_padding.flatten(), 0)
-        length = batch.is_padding.shape[1]
+            moves.masked_fill_(padded.is_padding.flatten(), 0)
+        length = padded.is_padding.shape[1]
         return Chain(moves, log_likelihood, length, moves.dtype, best=best), emissions
 
     def forward(self, X: Tensor, y: Any, lengths: Any = None) -> Tensor:
@@ -178,18 +178,18 @@ class ConditionalHMM(torch.nn.Module):
         """
         require_y(self, y)
         moves, log_likelihood, _ = self._tables(self._read(X, y, lengths))
-        return LogLikelihood.apply(moves, log_likelihood, X.shape[1])
+        return sequence_totals(moves, log_likelihood, X.shape[1])
 
     @torch.no_grad()
-    def _log_forecast(self, X: Tensor, y: Any, lengths: Any) -> tuple[Batch, Tensor]:
-        batch = self._read(X, y, lengths)
-        chain, emissions = self._chain(batch)
-        return batch, (chain.predicted[:, None] + emissions).logsumexp(0).clamp_(max=0)
+    def _log_forecast(self, X: Tensor, y: Any, lengths: Any) -> tuple[PaddedSequences, Tensor]:
+        padded = self._read(X, y, lengths)
+        chain, emissions = self._chain(padded)
+        return padded, (chain.predicted[:, None] + emissions).logsumexp(0).clamp_(max=0)
 
     def predict_log_proba(self, X: Tensor, y: Any = None, lengths: Any = None) -> Tensor:
         """Return the logarithm (N, T, C) of `predict_proba`."""
-        batch, forecast = self._log_forecast(X, y, lengths)
-        return batch.shaped(forecast, -torch.inf)
+        padded, forecast = self._log_forecast(X, y, lengths)
+        return padded.shaped(forecast, -torch.inf)
 
     def predict_proba(self, X: Tensor, y: Any = None, lengths: Any = None) -> Tensor:
         """Return class probabilities (N, T, C), given only the labels before each row."""
@@ -197,8 +197,8 @@ class ConditionalHMM(torch.nn.Module):
 
     def predict(self, X: Tensor, y: Any = None, lengths: Any = None) -> Tensor:
         """Return the likeliest class codes (N, T), given only the labels before each row."""
-        batch, forecast = self._log_forecast(X, y, lengths)
-        return batch.shaped(forecast.max(0).indices, -1)
+        padded, forecast = self._log_forecast(X, y, lengths)
+        return padded.shaped(forecast.max(0).indices, -1)
 
     @torch.no_grad()
     def state_proba(
@@ -210,16 +210,16 @@ class ConditionalHMM(torch.nn.Module):
         row) or "smoothed" (given all of them).
         """
         checks.check_choice("kind", kind, ("predicted", "filtered", "smoothed"))
-        batch = self._read(X, y, lengths)
-        chain, _ = self._chain(batch)
+        padded = self._read(X, y, lengths)
+        chain, _ = self._chain(padded)
         proba = chain.smooth()[0] if kind == "smoothed" else getattr(chain, kind).exp()
-        return batch.shaped(proba, 0)
+        return padded.shaped(proba.clamp_(max=1), 0)
 
     @torch.no_grad()
     def decode(self, X: Tensor, y: Any = None, lengths: Any = None) -> Tensor:
         """Return the likeliest path of states (N, T)."""
-        batch = self._read(X, y, lengths)
-        return batch.shaped(self._chain(batch, best=True)[0].path()[0], -1)
+        padded = self._read(X, y, lengths)
+        return padded.shaped(self._chain(padded, best=True)[0].path()[0], -1)
 
     @classmethod
     def from_estimator(
@@ -269,7 +269,7 @@ class ConditionalHMM(torch.nn.Module):
             dtype=dtype,
         )
         joined = map(torch.tensor, (start[0], np.where(mask[..., None], moves, 0), emission))
-        arrays = (own for both in joined for own in (both[..., 0], both[..., 1:]))
+        arrays = (half for both in joined for half in (both[..., 0], both[..., 1:]))
         module.load_state_dict(dict(zip(_NAMES, arrays, strict=True)), strict=False)
         return module
 
@@ -290,7 +290,7 @@ class ConditionalHMM(torch.nn.Module):
         return ConditionalHMMClassifier.from_parameters(
             np.empty((1, 1, self.n_features)),
             **{name: to_numpy(getattr(self, name)) for name in _NAMES},
-            **{f"{part}_features": list(own) or None for part, own in self._columns.items()},
+            **{f"{part}_features": list(read) or None for part, read in self._columns.items()},
             transition_mask=None if mask.all() else mask,
             **parameters,
         )

@@ -12,7 +12,7 @@ from skhmmgmm._backends.dask.partitions import Partitions as Partitions
 from skhmmgmm._backends.dask.partitions import partitions_of as partitions_of
 from skhmmgmm._backends.hmm import HeldSequences, Sequences
 from skhmmgmm._backends.mixture import HeldRows
-from skhmmgmm._runtime.arrays import Array, to_numpy
+from skhmmgmm._runtime.arrays import Array, has_float64, to_numpy
 from skhmmgmm._runtime.extras import import_extra
 
 
@@ -72,6 +72,7 @@ def like_input(result: Array, X: Any) -> Array:
         return result
     import torch
 
-    result = torch.as_tensor(result, device=X.device)
-    is_narrowed = result.is_floating_point() and X.dtype == torch.float32
-    return result.float() if is_narrowed else result
+    result = result if is_torch_array(result) else torch.as_tensor(result, device="cpu")
+    if result.is_floating_point() and (X.dtype == torch.float32 or not has_float64(X.device)):
+        result = result.float()
+    return result.to(X.device)

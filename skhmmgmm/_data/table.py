@@ -70,7 +70,7 @@ class Table:
         if sparse.issparse(X):
             return X
         if is_torch_array(X):
-            return X.detach() if X.device.type != "cpu" else to_numpy(X)
+            return X.detach() if X.is_cuda else to_numpy(X)
         try:
             return as_array(X)
         except ValueError as error:

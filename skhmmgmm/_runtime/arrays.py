@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from array_api_compat import is_torch_array
 
-# A NumPy array, a tensor or, in a kernel, lanes.
+# An array of either core: NumPy's or a tensor. Host arrays are typed as `NDArray`.
 Array: TypeAlias = Any
 Statistics = TypeVar("Statistics")
 
@@ -28,6 +28,11 @@ def to_numpy(array: Array) -> Array:
         return array
     is_half = array.is_floating_point() and array.element_size() < 4
     return (array.float() if is_half else array).numpy(force=True)
+
+
+def has_float64(device: Any) -> bool:
+    """Tell if a torch device can hold float64, as all but Apple's can."""
+    return device.type != "mps"
 
 
 def is_dask(value: Any) -> bool:

@@ -59,6 +59,13 @@ def test_every_result_equals_enumeration(where):
             assert (result[s, length:] == padding).all()
 
 
+def test_rounding_takes_no_probability_above_one():
+    data = make_conditional_hmm(5, 400, n_components=3, emission_strength=20, random_state=1)
+    module, X = ConditionalHMM.from_estimator(data.model), torch.tensor(9 * data.X)
+    assert module.predict_log_proba(X, data.y).max() <= 0
+    assert all(module.state_proba(X, data.y, kind=kind).max() <= 1 for kind in KINDS)
+
+
 def test_the_moves_into_the_padding_do_not_sway_the_path():
     module = ConditionalHMM(2, n_classes=1, n_features=0)
     with torch.no_grad():
@@ -77,6 +84,38 @@ def test_gradients_equal_finite_differences(where):
 
     inputs = X.nan_to_num().requires_grad_(), *values
     assert torch.autograd.gradcheck(log_likelihood, inputs, nondet_tol=1e-12)
+
+
+def test_function_transforms_equal_autograd(where):
+    module, _, X, y = padded_case(where)
+    given = dict(module.named_parameters())
+
+    def totals(parameters, X):
+        return torch.func.functional_call(module, parameters, (X, y, LENGTHS))
+
+    def total(parameters, X):
+        return totals(parameters, X).sum()
+
+    X = X.nan_to_num().requires_grad_()
+    expected = torch.autograd.grad(total(given, X), [*given.values(), X])
+    by_parameters, by_inputs = torch.func.grad(total, (0, 1))(given, X)
+    torch.testing.assert_close((*by_parameters.values(), by_inputs), expected)
+    per_sequence = torch.func.jacrev(totals)(given, X)["emission_coef"]
+    (third,) = torch.autograd.grad(totals(given, X)[2], module.emission_coef)
+    torch.testing.assert_close(per_sequence[2], third)
+
+
+def test_a_second_derivative_is_refused():
+    module = ConditionalHMM(n_classes=2, n_features=1)
+    X = torch.ones(1, 3, 1, requires_grad=True)
+
+    def total(X):
+        return module(X, [[0, 1, 0]]).sum()
+
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.functional.hessian(total, X)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.func.grad(lambda X: torch.func.grad(total)(X).sum())(X)
 
 
 def test_the_graph_does_not_grow_with_the_length():

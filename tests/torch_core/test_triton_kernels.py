@@ -1,8 +1,11 @@
 """The Triton kernels against the NumPy core: on a GPU, or else interpreted."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from torch_cases import (
+    DEVICES,
     assert_outliers_stay_local,
     assert_same,
     hmm_case,
@@ -13,6 +16,7 @@ from torch_cases import (
 
 from skhmmgmm._backends.cpu.hmm.data import NumpyHMMData
 from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData
+from skhmmgmm._backends.torch import triton as kernels
 from skhmmgmm._backends.torch.hmm.data import TorchHMMData
 from skhmmgmm._backends.torch.mixture.data import TorchMixtureData
 
@@ -97,3 +101,20 @@ def test_the_scan_kernel_equals_the_numpy_core(
 def test_the_scan_kernel_keeps_outliers_local(with_kernels, monkeypatch):
     monkeypatch.setattr(scan.Chunks, "size", 4)
     assert_outliers_stay_local(np.float32, with_kernels, ["smoothed"])
+
+
+@pytest.mark.parametrize("can_build", [True, False])
+def test_plain_torch_serves_where_triton_cannot_build(can_build, monkeypatch, recwarn):
+    def fail(*args, **kwargs):
+        raise RuntimeError("Failed to find C compiler.")
+
+    monkeypatch.setattr(kernels, "_has_triton_and_ampere", lambda device: True)
+    monkeypatch.setattr(kernels, "serve", cache(kernels.serve.__wrapped__))
+    if not can_build:
+        monkeypatch.setattr(type(scan.walk), "run", fail)
+    sequences, *model = hmm_case([3, 2], 2)
+    with np.errstate(all="ignore"):  # the interpreter computes log(0) in NumPy
+        found = TorchHMMData(sequences, DEVICES[-1]).statistics(*model)
+    assert_same(found, NumpyHMMData(sequences).statistics(*model))
+    assert kernels.serve(DEVICES[-1]) == can_build
+    assert sum("find C compiler" in str(caught.message) for caught in recwarn) == 1 - can_build

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from skhmmgmm._backends.torch.operations import highest
+from skhmmgmm._runtime.arrays import has_float64
 
 # Up to this many states a product lists all of its K^3 terms at once.
 MOST_LISTED = 8
@@ -26,12 +27,13 @@ def log_product(left: Tensor, right: Tensor, best: bool) -> Tensor:
     """Multiply n pairs of matrices (K, K, n). Each row of `left` has the maximum 0."""
     if len(left) <= MOST_LISTED:
         return total(left[:, :, None] + right, 1, best)
-    if not best:
+    if not best and has_float64(left.device):
         return _scaled_product(left.permute(2, 0, 1), right.permute(2, 0, 1)).permute(1, 2, 0)
     left, right = left.contiguous(), right.contiguous()
     result, term = left[:, 0, None] + right[0], torch.empty_like(left)
+    add = torch.maximum if best else torch.logaddexp
     for k in range(1, len(right)):
-        result.clamp_min_(torch.add(left[:, k, None], right[k], out=term))
+        add(result, torch.add(left[:, k, None], right[k], out=term), out=result)
     return result
 
 

@@ -1,12 +1,14 @@
-"""Checking a padded batch of sequences, and laying it out for the recursions."""
+"""Checking padded sequences, and laying them out for the recursions."""
 
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from skhmmgmm._runtime.arrays import has_float64
 
-class Batch(NamedTuple):
+
+class PaddedSequences(NamedTuple):
     """N sequences of T rows, end to end. Padding has inputs of 0 and no labels.
 
     Attributes
@@ -28,26 +30,28 @@ class Batch(NamedTuple):
         return values.movedim(-1, 0).unflatten(0, self.is_padding.shape).contiguous()
 
 
-def _beside(X: Tensor, name: str, given: Any, shape: tuple[int, ...]) -> Tensor:
-    values = (
-        given.to(X.device) if isinstance(given, Tensor) else torch.tensor(given).to(X.device)
-    )
+def _on_device_of(X: Tensor, name: str, given: Any, shape: tuple[int, ...]) -> Tensor:
+    values = given if isinstance(given, Tensor) else torch.tensor(given, device="cpu")
     if values.shape != shape:
         raise ValueError(
             f"{name} has shape {tuple(values.shape)}, but X has {tuple(X.shape)}, so it "
             f"must have {shape}."
         )
-    return values if values.is_floating_point() else values.long()
+    if not values.is_floating_point():
+        return values.to(X.device).long()
+    return (values if has_float64(X.device) else values.float()).to(X.device)
 
 
 def refuse(faults: dict[str, Tensor]) -> None:
     """Raise the first message whose flags hold anywhere, waiting for the device once."""
-    found = torch.stack([flags.any() for flags in faults.values()]).tolist()
-    if any(found):
-        raise ValueError(list(faults)[found.index(True)])
+    found = torch.stack([flags.any() for flags in faults.values()])
+    if found.any():
+        raise ValueError(list(faults)[int(found.nonzero()[0])])
 
 
-def read_batch(X: Tensor, y: Any, lengths: Any, n_classes: int, n_features: int) -> Batch:
+def read_padded(
+    X: Tensor, y: Any, lengths: Any, n_classes: int, n_features: int
+) -> PaddedSequences:
     """Check a module's arguments; y and `lengths` may be None."""
     if X.ndim != 3 or X.shape[2] != n_features or not X.shape[0] * X.shape[1]:
         raise ValueError(
@@ -58,7 +62,7 @@ def read_batch(X: Tensor, y: Any, lengths: Any, n_classes: int, n_features: int)
     faults = {}
     is_padding = X.new_zeros((n_sequences, n_steps), dtype=torch.bool)
     if lengths is not None:
-        ends = _beside(X, "lengths", lengths, (n_sequences,))
+        ends = _on_device_of(X, "lengths", lengths, (n_sequences,))
         message = f"lengths must be whole numbers from 0 to X's {n_steps} steps."
         faults[message] = ends != ends.long().clamp(0, n_steps)
         is_padding = torch.arange(n_steps, device=X.device) >= ends[:, None]
@@ -69,7 +73,7 @@ def read_batch(X: Tensor, y: Any, lengths: Any, n_classes: int, n_features: int)
     is_known = torch.zeros_like(is_padding)
     codes = is_known.long()
     if y is not None:
-        labels = _beside(X, "y", y, (n_sequences, n_steps))
+        labels = _on_device_of(X, "y", y, (n_sequences, n_steps))
         is_known = (labels >= 0) & ~is_padding
         labels = labels.where(is_known, 0)
         codes = labels.long().clamp(0, n_classes - 1)
@@ -79,4 +83,4 @@ def read_batch(X: Tensor, y: Any, lengths: Any, n_classes: int, n_features: int)
         )
         faults[message] = labels != codes
     refuse(faults)
-    return Batch(X.flatten(0, 1).T, codes.flatten(), is_known.flatten(), is_padding)
+    return PaddedSequences(X.flatten(0, 1).T, codes.flatten(), is_known.flatten(), is_padding)

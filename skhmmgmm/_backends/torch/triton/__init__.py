@@ -1,5 +1,6 @@
 """The choice between Triton kernels and plain torch. Triton is imported only if used."""
 
+import warnings
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -13,15 +14,34 @@ from skhmmgmm._backends.torch.mixture.passes import Components, ExpandedPass, Pl
 MOST_STATES = 64
 
 
-@cache
-def serve(device: torch.device) -> bool:
-    """Tell if the kernels run on a device: an NVIDIA GPU from Ampere on, with Triton."""
+def _has_triton_and_ampere(device: torch.device) -> bool:
     return (
         device.type == "cuda"
         and torch.version.cuda is not None
         and torch.cuda.get_device_capability(device) >= (8, 0)
         and find_spec("triton") is not None
     )
+
+
+@cache
+def serve(device: torch.device) -> bool:
+    """Tell if the kernels run on a device: an NVIDIA GPU from Ampere on, with Triton."""
+    if not _has_triton_and_ampere(device):
+        return False
+    try:
+        from skhmmgmm._backends.torch.triton.launch import launch_trivial_kernel
+
+        launch_trivial_kernel(device)
+    except Exception as error:  # a failed build has no one type
+        warnings.warn(
+            f"Triton cannot build its kernels, so plain torch runs instead, which is slower: "
+            f"{error!r}. Triton needs a C compiler, Python's headers, and a writable home "
+            "folder or TRITON_CACHE_DIR.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return False
+    return True
 
 
 def scan_level(device: torch.device, n_states: int) -> Any:

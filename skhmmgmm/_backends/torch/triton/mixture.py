@@ -104,9 +104,9 @@ class KernelPass:
         n_components, d, values = self._n_components, self._d, rows.values
         n_parts = n_components * cdiv(d, self._columns) ** (self._factors.ndim - 1)
         n_segments = cdiv(min(len(values), self._size), _SEGMENT)
-        n_hands = max(1, min(_N_PROGRAMS // n_parts, n_segments))
+        n_splits = max(1, min(_N_PROGRAMS // n_parts, n_segments))
         totals = [
-            values.new_zeros(n_hands, n_components, *shape, dtype=torch.float64)
+            values.new_zeros(n_splits, n_components, *shape, dtype=torch.float64)
             for shape in ((), (d,), self._factors.shape[1:])
         ]
         lengths = values.new_empty(n_components * n_segments, dtype=torch.int32)
@@ -120,8 +120,8 @@ class KernelPass:
             n_lists = n_components * cdiv(n_rows, _SEGMENT)
             launch(moments.list_rows, n_lists, *listed, n_rows, SEGMENT=_SEGMENT)
             launch(
-                moments.add_moments, n_hands * n_parts,
-                block.values, self._means, *listed, *totals, n_rows, n_components, n_hands,
+                moments.add_moments, n_splits * n_parts,
+                block.values, self._means, *listed, *totals, n_rows, n_components, n_splits,
                 D=d, IS_DIAGONAL=self._is_diagonal, SEGMENT=_SEGMENT, COLUMNS=self._columns,
                 PRECISION=self._precision, num_stages=2, **self._moments_tile(),
             )  # fmt: skip

@@ -1,7 +1,7 @@
 """Triton kernels for the M step's sums.
 
 With many columns, most of a component's responsibilities are 0, so each segment's other
-rows are listed first. The segments are dealt out to `n_hands` programs for each part of
+rows are listed first. The segments are split among `n_splits` programs for each part of
 the result. A program sums its few rows in their own precision and adds that to float64
 totals of its own: there are no atomics, and every run gives the same sums.
 """
@@ -35,7 +35,7 @@ def _add(totals: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
     tl.store(totals, tl.load(totals, mask) + values.to(tl.float64), mask)
 
 
-@triton.jit(do_not_specialize=[*SIZES, "n_hands"])
+@triton.jit(do_not_specialize=[*SIZES, "n_splits"])
 def add_moments(
     X: tl.tensor,
     means: tl.tensor,
@@ -47,7 +47,7 @@ def add_moments(
     scatters: tl.tensor,
     n_rows: tl.int32,
     n_components: tl.int32,
-    n_hands: tl.int32,
+    n_splits: tl.int32,
     D: tl.constexpr,
     IS_DIAGONAL: tl.constexpr,
     SEGMENT: tl.constexpr,
@@ -71,7 +71,7 @@ def add_moments(
     else:
         scatter = tl.zeros((ROWS if IS_DIAGONAL else COLUMNS, COLUMNS), dtype)
 
-    for segment in range(k * n_segments + slot // n_components, (k + 1) * n_segments, n_hands):
+    for segment in range(k * n_segments + slot // n_components, (k + 1) * n_segments, n_splits):
         length = tl.load(lengths + segment)
         for first in range(0, length, ROWS):
             places = first + tl.arange(0, ROWS)[:, None]
