@@ -66,7 +66,7 @@ def test_a_well_determined_weight_is_the_likeliest(kind):
             random.poisson(np.exp(2 - x / 2)),
             ConditionalHMMRegressor(1, family="poisson"),
         )
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         peer = sm.GLM(1.0 * y, sm.add_constant(x), family).fit([0, 0], method="newton")
     slopes = model.fit(x[:, None], y).emission_coef_.ravel()
     assert abs(slopes[-1] - slopes[:-1].sum() - peer.params[1]) < 0.6 * peer.bse[1]
