@@ -102,7 +102,7 @@ def beside_torch_loop(n_states=4, n_classes=3, d=10):
 def beside_statsmodels(n_starts=16):
     from statsmodels.tsa.regime_switching.markov_regression import MarkovRegression
 
-    model, X, y = studies.fedfunds(read)
+    model, X, y = studies.fedfunds()
     model.set_params(n_init=n_starts, random_state=0)
 
     def no_worse(own, theirs):

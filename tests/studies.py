@@ -3,6 +3,10 @@
 `read` takes a file's name in the reference data and returns a DataFrame.
 """
 
+import re
+from ast import literal_eval
+from importlib.resources import files
+
 import numpy as np
 import pandas as pd
 
@@ -64,8 +68,11 @@ def earthquakes(read, n_states):
     return model, years[["year"]], years["count"]
 
 
-def fedfunds(read):
-    rate = read("fedfunds.csv").fedfunds.to_numpy()
+def fedfunds():
+    # statsmodels ships the series as a list in a test module, which pytest will not import.
+    source = files("statsmodels.tsa.regime_switching") / "tests" / "test_markov_regression.py"
+    listed = re.search(r"^fedfunds = (\[.*?\])", source.read_text(), re.MULTILINE | re.DOTALL)
+    rate = np.array(literal_eval(listed[1]))
     model = ConditionalHMMRegressor(
         2, covariance_type="tied", transition_features=None, alpha=0
     )

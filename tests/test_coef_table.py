@@ -120,8 +120,8 @@ def test_psid_reaches_lmest_s_coefficients(shared):
     assert table["std_error"].notna().all()
 
 
-def test_fedfunds_reaches_statsmodels_s_errors(shared):
-    model, X, y = studies.fedfunds(shared)
+def test_fedfunds_reaches_statsmodels_s_errors():
+    model, X, y = studies.fedfunds()
     table = table_of(model.set_params(random_state=0), X, y)
     peer = sm.tsa.MarkovRegression(y[0], 2, exog=X[0]).fit(
         [0.87, 0.36, -0.1, 0.72, 1.06, 0.76, 0.48], em_iter=0

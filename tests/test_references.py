@@ -64,7 +64,6 @@ def test_seattle():
         (studies.speed, (True,), -44.25, SEEDS),
         (studies.earthquakes, (2,), -341.87871, SEEDS),
         (studies.earthquakes, (3,), -328.52749, SEEDS),
-        (studies.fedfunds, (), -264.71069, SEEDS),
     ],
 )
 def test_hidden_markov_models(study, arguments, published, seeds, shared):
@@ -82,8 +81,13 @@ def test_earthquake_rates(shared, device):
     assert_allclose(np.exp(model.emission_intercept_.ravel()), [15.421, 26.018], atol=2e-3)
 
 
-def test_fedfunds_regimes(shared, device):
-    model, X, y = studies.fedfunds(shared)
+def test_fedfunds():
+    found = optima(*studies.fedfunds())
+    assert -264.71069 <= found.min() <= found.max() < -264.61069
+
+
+def test_fedfunds_regimes(device):
+    model, X, y = studies.fedfunds()
     model.set_params(start="stationary", device=device, n_init=4, random_state=0).fit(X, y)
     assert_allclose(model.log_likelihood_, -264.71069, atol=2e-5)
     assert_allclose(model.emission_intercept_.ravel(), [-0.0989, 0.7245], atol=5e-4)
