@@ -1,4 +1,4 @@
-"""Checks of parameters, weights and sizes, and the guard around every fit."""
+"""Checks of parameters and sizes, and the guard around every fit."""
 
 import mmap
 import sys
@@ -9,20 +9,20 @@ from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.callback import with_callbacks
 from sklearn.utils import check_random_state
 
 from skhmmgmm._data.columns import as_number_array
-from skhmmgmm._runtime.arrays import Array
 from skhmmgmm._runtime.threads import single_threaded_blas
 
 MOST_STATES = 512
 MOST_COMPONENTS = 100_000
 MOST_PARAMETERS = 50_000_000
-# A fit holds about this many copies of its parameters: statistics, steps and a rival.
+# A fit holds about this many copies of its parameters: statistics, steps and a second run.
 _COPIES = 40
-# Smaller models race more starts at once, which add at most this many bytes.
-_RACE_BYTES = 300_000_000
+# Smaller models run more starts at once, which adds at most this many bytes.
+_BATCH_BYTES = 300_000_000
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -85,7 +85,9 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> Any:
     raise ValueError(f"{name} must be one of {listed}; got {value!r}.")
 
 
-def check_shape(name: str, value: Any, shape: tuple[int, ...], logs: bool = False) -> Array:
+def check_shape(
+    name: str, value: Any, shape: tuple[int, ...], logs: bool = False
+) -> NDArray[np.float64]:
     """Return a parameter as a new float64 array: finite, but for -inf among `logs`."""
     array = np.array(as_number_array(name, value), order="C")
     if array.shape != shape:
@@ -114,7 +116,7 @@ def check_size(n_parameters: int, remedy: str) -> None:
             f"{MOST_PARAMETERS:,}. {remedy}"
         )
     needed = 8 * _COPIES * n_parameters
-    needed += min(8 * needed, _RACE_BYTES)
+    needed += min(8 * needed, _BATCH_BYTES)
     if needed > 2**26:
         try:  # reserving addresses asks the system, and touches no memory
             mmap.mmap(-1, needed, access=mmap.ACCESS_COPY).close()

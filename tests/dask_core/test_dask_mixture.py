@@ -183,6 +183,18 @@ def test_outputs_of_parquet_columns_can_be_assigned_to_the_frame(tmp_path):
     assert_array_equal(labelled["label"], model.predict(frame[["a"]]))
 
 
+def test_only_the_columns_in_use_are_read():
+    frame, read = pd.DataFrame(clusters(), columns=list("abc")).abs(), set()
+
+    def load(_, columns=None):
+        read.update(columns or frame)
+        return frame[columns or list(frame)]
+
+    lazy = dd.from_map(load, [0, 1], meta=frame[:0])
+    rough_fit(frame[["a"]]).score(lazy[["a"]], sample_weight=lazy["b"])
+    assert read == {"a", "b"}
+
+
 def test_files_may_order_their_columns_differently():
     frame = pd.DataFrame(clusters(), columns=list("abc"))
     lazy = dd.from_map(lambda names: frame[list(names)], ["abc", "cab"], enforce_metadata=False)

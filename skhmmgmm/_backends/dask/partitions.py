@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import joblib
 import numpy as np
+from numpy.typing import NDArray
 
-from skhmmgmm._runtime.arrays import Array, add_up
+from skhmmgmm._runtime.arrays import add_up
 
 # The most results that one task, or the caller, receives when they are added up.
 _FAN_IN = 32
@@ -39,10 +40,10 @@ class Partitions(NamedTuple):
         return Partitions(self.graph | layer, list(layer), self.folder)
 
     def map(self, function: Callable[..., Any], *each: Iterable[Any]) -> "Partitions":
-        """Call a function on every value but None, and on its own entries of `each`."""
+        """Call a function on every value but None, and on its entries of `each`."""
         return self.regrouped(
-            (partial(_apply, function, own), [key])
-            for key, *own in zip(self.keys, *each, strict=True)
+            (partial(_apply, function, arguments), [key])
+            for key, *arguments in zip(self.keys, *each, strict=True)
         )
 
     def compute(self) -> list[Any]:
@@ -75,7 +76,9 @@ class Partitions(NamedTuple):
         folder = _Folder(dask.config.get("temporary-directory", None))
         paths = [folder.path / str(number) for number in range(len(self.keys))]
         pairs = zip(self.keys, paths, strict=True)
-        self.regrouped((partial(_save, path), [key]) for key, path in pairs).compute()
+        self.regrouped(
+            (partial(joblib.dump, filename=path), [key]) for key, path in pairs
+        ).compute()
         loads: Any = ((partial(joblib.load, path, mmap_mode="r"), []) for path in paths)
         return Partitions({}, [], folder).regrouped(loads)
 
@@ -90,15 +93,15 @@ class Partitions(NamedTuple):
         import dask.dataframe as dd
 
         count = len(self.keys)
-        posted = self.regrouped(
-            (partial(_parcels, split, number, count), [key])
+        packed = self.regrouped(
+            (partial(_pack, split, number, count), [key])
             for number, key in enumerate(self.keys)
         )
         frame = dd.from_graph(
-            posted.graph,
-            _parcels(split, 0, 0, None),
+            packed.graph,
+            _pack(split, 0, 0, None),
             (None,) * (count + 1),
-            posted.keys,
+            packed.keys,
             "skhmmgmm",
         )
         # Dask would choose a cluster's method whenever a client exists, used or not.
@@ -106,9 +109,9 @@ class Partitions(NamedTuple):
         (arrived,) = partitions_of(
             frame.set_index("to", divisions=divisions, shuffle_method=method)
         )
-        return arrived._replace(folder=self.folder).map(partial(_opened, join, count))
+        return arrived._replace(folder=self.folder).map(partial(_unpack, join, count))
 
-    def array(self, place: int, like: Array, lengths: Sequence[int] | None) -> Array:
+    def array(self, place: int, like: NDArray[Any], lengths: Sequence[int] | None) -> Any:
         """Return entry `place` of the values as a Dask array; `like` has no rows."""
         import dask.array as da
         from dask.task_spec import Alias
@@ -124,18 +127,21 @@ class Partitions(NamedTuple):
 def partitions_of(*collections: Any) -> list[Partitions]:
     """Return the partitions of frames, and of arrays that are chunked by rows alone."""
     from dask.base import collections_to_expr
-    from dask.core import flatten
 
-    # Frames are simplified together. Apart, X and y would each get a shuffle of their
-    # own, and with it another order of rows. Optimising further would merge partitions.
-    frames = [own for own in collections if hasattr(type(own), "simplify")]
-    simple = iter(collections_to_expr(frames).simplify().operands if frames else ())
-    lowered = [
-        next(simple).lower_completely() if hasattr(type(own), "simplify") else own
-        for own in collections
-    ]
-    graph = {key: task for own in lowered for key, task in own.__dask_graph__().items()}
-    return [Partitions(graph, list(flatten(own.__dask_keys__()))) for own in lowered]
+    # Frames are simplified together. Apart, X and y would each get a shuffle, and with it
+    # another order of rows. Nothing public does this: after `dask.optimize` unused columns
+    # are still read, and a frame's `optimize` merges partitions.
+    frames = [value for value in collections if hasattr(type(value), "simplify")]
+    simplified = iter(collections_to_expr(frames).simplify().operands if frames else ())
+    graph, keys = {}, []
+    for value in collections:
+        if hasattr(type(value), "simplify"):
+            value = next(simplified).lower_completely()
+            keys.append(value.__dask_keys__())
+        else:
+            keys.append([(value.name, *block) for block in np.ndindex(value.numblocks)])
+        graph.update(value.__dask_graph__())
+    return [Partitions(graph, of_one) for of_one in keys]
 
 
 def _scheduler() -> Callable[..., Any]:
@@ -163,7 +169,7 @@ def _merge_present(merge: Callable[[list[Any]], Any], *values: Any) -> Any:
     return merge(present) if present else None
 
 
-def _block(place: int, like: Array, arrays: Sequence[Array] | None) -> Array:
+def _block(place: int, like: NDArray[Any], arrays: Sequence[Any] | None) -> NDArray[Any]:
     return like if arrays is None else arrays[place].astype(like.dtype, copy=False)
 
 
@@ -175,12 +181,8 @@ class _Folder:
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
-def _save(path: Path, value: Any) -> None:
-    joblib.dump(value, path)
-
-
-def _parcels(split: Any, sender: int, count: int, value: Any) -> Any:
-    """Wrap a piece or None for everyone, as bytes: the shuffle meets no user's type."""
+def _pack(split: Any, sender: int, count: int, value: Any) -> Any:
+    """Make a row of bytes for each destination, so that the shuffle meets no user's type."""
     import pandas as pd
 
     pieces = {} if value is None else split(value)
@@ -189,11 +191,11 @@ def _parcels(split: Any, sender: int, count: int, value: Any) -> Any:
     return pd.DataFrame(columns | {"contents": pd.Series(contents, dtype=object)})
 
 
-def _opened(join: Callable[[list[Any]], Any], count: int, parcels: Any) -> Any:
-    if len(parcels) != count:
+def _unpack(join: Callable[[list[Any]], Any], count: int, received: Any) -> Any:
+    if len(received) != count:
         raise RuntimeError(
             "Dask's shuffle lost or repeated rows, as its disk method does across machines "
             "or when a worker dies. Create the Client before calling this method, and leave "
             "dataframe.shuffle.method unset."
         )
-    return _merge_present(join, *map(pickle.loads, parcels.sort_values("from")["contents"]))
+    return _merge_present(join, *map(pickle.loads, received.sort_values("from")["contents"]))

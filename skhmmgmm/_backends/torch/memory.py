@@ -1,5 +1,6 @@
 """Moving arrays between the host and a device, and deciding what stays there."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Generic, TypeVar
 
@@ -44,7 +45,7 @@ def _refilled(tree: Any, flat: Any) -> Any:
         nonlocal end
         if isinstance(node, tuple):
             return getattr(node, "_make", tuple)(map(refill, node))
-        begin, end = end, end + int(np.prod(node.shape))
+        begin, end = end, end + math.prod(node.shape)
         return flat[begin:end].reshape(node.shape)
 
     return refill(tree)
@@ -97,10 +98,10 @@ class Results:
 
     def write(self, rows: Any, values: Tensor) -> None:
         """Set some rows, given by a slice or by their positions."""
-        home = self._values
+        gathered = self._values
         if not isinstance(rows, slice):
-            rows = upload(rows, home.device, np.int64)
-        home[rows] = values.to(home.device, home.dtype)
+            rows = upload(rows, gathered.device, np.int64)
+        gathered[rows] = values.to(gathered.device, gathered.dtype)
 
     def array(self) -> Array:
         """Return a tensor if X is one, else a NumPy array."""

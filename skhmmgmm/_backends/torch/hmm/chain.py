@@ -2,12 +2,12 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from skhmmgmm._backends.torch import triton as kernels
 from skhmmgmm._backends.torch.hmm.log_products import total
 from skhmmgmm._backends.torch.hmm.scan import Links, Scan, trace
-from skhmmgmm._runtime.arrays import Array
 from skhmmgmm._runtime.jit import kernel
 
 
@@ -18,7 +18,12 @@ def chained(start: Tensor, moves: Tensor, heads: Tensor, n_rows: int) -> Tensor:
 
 
 @kernel
-def _find_impossible(can_be: Array, can_move: Array, can_emit: Array, found: Array) -> None:
+def _find_impossible(
+    can_be: NDArray[np.bool_],
+    can_move: NDArray[np.bool_],
+    can_emit: NDArray[np.bool_],
+    found: NDArray[np.bool_],
+) -> None:
     """Mark the rows that no state explains, given the earlier rows that are not marked."""
     n_states = can_be.size
     reached = np.empty_like(can_be)
@@ -39,7 +44,7 @@ def all_finite(values: Tensor) -> bool:
 
 
 class Chain:
-    """Rows under a model, filtered.
+    """The forward pass over some rows, from which smoothing and decoding follow.
 
     Parameters
     ----------
@@ -108,7 +113,7 @@ class Chain:
         self._emitted = emitted
 
     def _impossible_rows(self, log_likelihood: Tensor) -> Tensor:
-        # Each verdict depends on the earlier ones, so no scan can reach them.
+        # Whether a row is impossible depends on the earlier ones, so this pass is serial.
         entry = torch.zeros(len(self._moves)) if self._entry is None else self._entry
         found = np.empty(log_likelihood.shape[1], bool)
         tables = entry, self._moves, log_likelihood

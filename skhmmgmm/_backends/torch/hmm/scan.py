@@ -4,6 +4,9 @@ Sequences lie end to end and form one chain: the step into a sequence's first ro
 ignores the state before it. So long, short and ragged sequences all split into equal
 chunks. Each chunk is combined into one link, the shorter chain of those links is
 scanned in the same way, and its messages are spread back through the chunks.
+
+References: Blelloch (1990), "Prefix sums and their applications"; Hassan, Särkkä and
+García-Fernández (2021), "Temporal parallelization of inference in hidden Markov models".
 """
 
 from collections.abc import Callable
@@ -19,8 +22,8 @@ from skhmmgmm._backends.torch.operations import highest
 class Links(NamedTuple):
     """Link t leads from state i to j with the log-weight gains[i, t] + moves[i, j, t].
 
-    Weights matter up to a factor per link. Holding the gains apart keeps a state that
-    is far behind from costing its moves their precision. None stands for zeros.
+    Weights matter up to a factor per link. The gains are held apart so that a very
+    unlikely state's moves keep their precision. None stands for zeros.
     """
 
     moves: Tensor

@@ -33,7 +33,7 @@ def _within(size: int, most: int) -> int:
 
 
 class KernelPass:
-    """Does as `PlainPass`, in the rows' own precision; deviations stay in registers.
+    """Does as `PlainPass`, in the rows' precision; deviations stay in registers.
 
     Four kernels take each block of rows in turn: distances, responsibilities, the lists
     of rows that count, and the sums.
@@ -47,8 +47,8 @@ class KernelPass:
         self._size = max(1, _TABLE_NUMBERS // self._n_components // _SEGMENT) * _SEGMENT
         self._is_diagonal = self._factors.ndim == 2
         # Tiles hold half as many numbers in float64, and so as many registers.
-        self._room = 8 // dtype.itemsize
-        self._columns = _within(self._d, (64 if self._is_diagonal else 32) * self._room)
+        self._per_float64 = 8 // dtype.itemsize
+        self._columns = _within(self._d, (64 if self._is_diagonal else 32) * self._per_float64)
         # Three products on tensor cores together keep float32's precision.
         self._precision = "tf32x3" if dtype == torch.float32 else "ieee"
 
@@ -58,7 +58,11 @@ class KernelPass:
         tile: dict[str, Any] = {"D": self._d, "IS_TIED": len(self._factors) == 1}
         if self._is_diagonal or self._d <= _MOST_NARROW:
             kernel, values = density.distances_by_columns, values.T.contiguous()
-            group, size = (8, 512 * self._room) if self._is_diagonal else (2, 256 * self._room)
+            group, size = (
+                (8, 512 * self._per_float64)
+                if self._is_diagonal
+                else (2, 256 * self._per_float64)
+            )
             group = min(group, 1 << n_components.bit_length() - 1)
             tile |= {"IS_DIAGONAL": self._is_diagonal}
         else:
@@ -94,9 +98,9 @@ class KernelPass:
     def _moments_tile(self) -> dict[str, int]:
         columns = self._columns
         if self._is_diagonal:
-            return {"ROWS": min(256, 1024 * self._room // columns), "num_warps": 4}
+            return {"ROWS": min(256, 1024 * self._per_float64 // columns), "num_warps": 4}
         if self._d <= _MOST_NARROW:
-            return {"ROWS": 64 * self._room, "num_warps": 4}
+            return {"ROWS": 64 * self._per_float64, "num_warps": 4}
         return {"ROWS": 32, "num_warps": columns // 16}
 
     def sums(self, rows: DeviceRows, hard: bool) -> Iterator[tuple[Tensor, ...]]:

@@ -45,7 +45,7 @@ def distances_by_products(
         factor = factors + tl.cast(0 if IS_TIED else k, tl.int64) * (D * D)
         distance = tl.zeros((ROWS,), dtype)
         for left in range(0, D, COLUMNS):
-            j, white = left + across, tl.zeros((ROWS, COLUMNS), dtype)
+            j, whitened = left + across, tl.zeros((ROWS, COLUMNS), dtype)
             for top in range(0, left + 1, COLUMNS):  # the factor is 0 further down
                 i = top + across
                 is_cell = (i < D)[:, None] & (j < D)[None, :]
@@ -53,8 +53,8 @@ def distances_by_products(
                 centred = deviations(
                     X, means + k * D, rows[:, None], is_row[:, None], i[None, :], D
                 )
-                white = tl.dot(centred, part, white, PRECISION, out_dtype=dtype)
-            distance += tl.sum(white * white, 1)
+                whitened = tl.dot(centred, part, whitened, PRECISION, out_dtype=dtype)
+            distance += tl.sum(whitened * whitened, 1)
         tl.store(out + k * n_rows + rows, distance, is_row)
 
 
@@ -81,7 +81,7 @@ def distances_by_columns(
     n_groups = tl.cdiv(n_components, GROUP)
     first = tl.program_id(0) % n_groups * GROUP
     # One base for each array, and constant offsets from it, spare most address arithmetic.
-    base, own = tl.minimum(first, n_components - GROUP), tl.arange(0, GROUP)[:, None]
+    base, member = tl.minimum(first, n_components - GROUP), tl.arange(0, GROUP)[:, None]
     begin, across = tl.program_id(0) // n_groups * ROWS, tl.arange(0, ROWS)[None, :]
     is_row = begin + across < n_rows
     transposed, means = transposed + begin, means + base * D
@@ -90,17 +90,21 @@ def distances_by_columns(
         factors += base * D
         for j in range(D):
             values = tl.load(transposed + j * n_rows + across, is_row, 0.0)
-            white = (values - tl.load(means + j + own * D)) * tl.load(factors + j + own * D)
-            distance += white * white
+            whitened = (values - tl.load(means + j + member * D)) * tl.load(
+                factors + j + member * D
+            )
+            distance += whitened * whitened
     else:
-        factor = factors if IS_TIED else factors + base * (D * D) + own * (D * D)
+        factor = factors if IS_TIED else factors + base * (D * D) + member * (D * D)
         for j in tl.static_range(D):
-            white = tl.zeros_like(distance)
+            whitened = tl.zeros_like(distance)
             for i in tl.static_range(j + 1):
                 values = tl.load(transposed + i * n_rows + across, is_row, 0.0)
-                white += (values - tl.load(means + i + own * D)) * tl.load(factor + (i * D + j))
-            distance += white * white
-    k = base + own
+                whitened += (values - tl.load(means + i + member * D)) * tl.load(
+                    factor + (i * D + j)
+                )
+            distance += whitened * whitened
+    k = base + member
     tl.store(out + k * n_rows + begin + across, distance, (k >= first) & is_row)
 
 

@@ -2,8 +2,8 @@
 
 With many columns, most of a component's responsibilities are 0, so each segment's other
 rows are listed first. The segments are split among `n_splits` programs for each part of
-the result. A program sums its few rows in their own precision and adds that to float64
-totals of its own: there are no atomics, and every run gives the same sums.
+the result. A program sums its few rows in the input's precision and adds that to its private
+float64 totals: there are no atomics, and every run gives the same sums.
 """
 
 import triton
