@@ -8,6 +8,7 @@ import torch
 from benchmarks.gpu_timing import beside
 from benchmarks.timing import duration, size
 from skhmmgmm._backends.devices import hold_sequences
+from skhmmgmm._data.table import Table
 from skhmmgmm.datasets import make_conditional_hmm
 from skhmmgmm.nn import ConditionalHMM
 
@@ -39,8 +40,8 @@ def gradient(log_likelihood, module, X, y):
 
 def estimator_pass(model, X, y, device):
     """Return the pass that `fit` repeats, which gives the likelihood and the gradient."""
-    data = hold_sequences(model._sequences(model._table(X), y), device)
-    return partial(data.statistics, *model._fitted())
+    data = hold_sequences(model._reader().sequences(Table(X, stacks=True), y), device)
+    return partial(data.statistics, *model._fitted().core[:2])
 
 
 def rows(machine):

@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from benchmarks.timing import best_time, duration, ratio, row, size, times
 from skhmmgmm import ConditionalHMMClassifier, ConditionalHMMRegressor
 from skhmmgmm._backends.cpu.hmm.data import NumpyHMMData
+from skhmmgmm._data.table import Table
 from skhmmgmm.datasets import make_conditional_hmm
 
 
@@ -67,7 +68,10 @@ def compared(family, n_states, n_sequences, n_steps, goal, as_frame=False):
         ),
     }
     # The E step alone is timed on both sides; it is all but the whole of an iteration.
-    data, fitted = NumpyHMMData(ours._sequences(ours._table(X), y)), ours._fitted()
+    data, fitted = (
+        NumpyHMMData(ours._reader().sequences(Table(X, stacks=True), y)),
+        ours._fitted().core[:2],
+    )
     passes = ratio(
         lambda: data.statistics(*fitted).log_likelihood,
         lambda: peer._do_estep(*flat)[1],

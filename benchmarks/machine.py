@@ -10,6 +10,7 @@ from benchmarks.timing import best_time, duration, size
 from skhmmgmm._backends.cpu.hmm.data import NumpyHMMData
 from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData
 from skhmmgmm._backends.cpu.simd.lanes import fill, load, strip_zeros, total, width
+from skhmmgmm._data.table import Table
 from skhmmgmm._estimator.mixture_methods import fitted_gaussians
 from skhmmgmm._runtime.jit import kernel
 from skhmmgmm.datasets import make_conditional_hmm
@@ -61,7 +62,10 @@ def hmm_pass(n_rows, d, n_states):
         model, X, y = data.model, data.X, data.y
     else:
         model, _, X, y = hmm_passes.twins("categorical", n_states, 1, n_rows)
-    held, fitted = NumpyHMMData(model._sequences(model._table(X), y)), model._fitted()
+    held, fitted = (
+        NumpyHMMData(model._reader().sequences(Table(X, stacks=True), y)),
+        model._fitted().core[:2],
+    )
     held.statistics(*fitted)
     return best_time(lambda: held.statistics(*fitted))[0]
 

@@ -4,13 +4,14 @@ from typing import Any, Self
 
 from sklearn.base import ClassifierMixin
 
-from skhmmgmm._data.dask_table import stand_in
-from skhmmgmm._estimator.hmm_labels import LabelHMM
+from skhmmgmm._estimator import scores
+from skhmmgmm._estimator.hmm_base import BaseHMM
+from skhmmgmm._estimator.hmm_inference import FittedHMM
 from skhmmgmm._runtime.arrays import Array
 from skhmmgmm.stream import ClassifierStream
 
 
-class ConditionalHMMClassifier(ClassifierMixin, LabelHMM):
+class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
     """Hidden Markov model of labels, whose transitions and emissions depend on inputs.
 
     The first state, each move and each label follow softmax regressions on the row's
@@ -149,6 +150,12 @@ class ConditionalHMMClassifier(ClassifierMixin, LabelHMM):
         tags.classifier_tags.multi_label = True
         return tags
 
+    def _emission_settings(self) -> dict[str, Any]:
+        return {"family": None, "covariance_type": None}
+
+    def _per_output(self, proba: Array) -> Any:
+        return self._reader().split(proba) if self._schema["has_output_axis"] else proba
+
     @classmethod
     def from_parameters(
         cls,
@@ -181,7 +188,7 @@ class ConditionalHMMClassifier(ClassifierMixin, LabelHMM):
         model : ConditionalHMMClassifier
         """
         given = dict(locals())
-        return cls._from_arrays(stand_in(X), given, parameters)
+        return cls._from_arrays(X, given, parameters)
 
     def predict_proba(self, X: Any, y: Any = None) -> Any:
         """Return each row's class probabilities, given only the labels before it.
@@ -198,7 +205,7 @@ class ConditionalHMMClassifier(ClassifierMixin, LabelHMM):
         proba : array of shape (n_rows, C) or (n_sequences, n_steps, C)
             For several outputs, a list of these.
         """
-        return self._kept(self._split(self._per_row(type(self)._proba, X, y)[0]))
+        return self._per_output(self._per_row(X, y, FittedHMM.proba))
 
     def predict_log_proba(self, X: Any, y: Any = None) -> Any:
         """Return the logarithm of `predict_proba`.
@@ -212,7 +219,7 @@ class ConditionalHMMClassifier(ClassifierMixin, LabelHMM):
         -------
         log_proba : array of shape (n_rows, C) or (n_sequences, n_steps, C)
         """
-        return self._kept(self._split(self._per_row(type(self)._log_proba, X, y)[0]))
+        return self._per_output(self._per_row(X, y, FittedHMM.log_proba))
 
     def predict(self, X: Any, y: Any = None) -> Array:
         """Return each row's likeliest label, given only the labels before it.
@@ -228,7 +235,7 @@ class ConditionalHMMClassifier(ClassifierMixin, LabelHMM):
         labels : array of shape (n_rows,) or (n_sequences, n_steps)
             With a further axis for several outputs.
         """
-        return self._per_row(type(self)._labels, X, y)[0]
+        return self._per_row(X, y, FittedHMM.labels)
 
     def emission_proba(self, X: Any) -> Any:
         """Return P(label | state) at each row.
@@ -243,7 +250,7 @@ class ConditionalHMMClassifier(ClassifierMixin, LabelHMM):
         proba : array of shape (n_rows, K, C) or (n_sequences, n_steps, K, C)
             For several outputs, a list of these.
         """
-        return self._kept(self._split(self._tables(X, "emission")))
+        return self._per_output(self._tables(X, "emission"))
 
     def stream(self) -> ClassifierStream:
         """Return a filter that follows one sequence live, in constant memory.
@@ -253,12 +260,13 @@ class ConditionalHMMClassifier(ClassifierMixin, LabelHMM):
         stream : ClassifierStream
             Call its `predict_proba(x)` for the next row, and then `update(x, y)`.
         """
-        return ClassifierStream(self._snapshot())
+        return ClassifierStream(self._copy_for_stream())
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy of `predict(X)` on the rows that have a label.
+        """Return the accuracy of `predict(X, y)` on the rows that have a label.
 
-        y is not used as history; `metrics.one_step_accuracy_scorer` does that.
+        Each row is predicted from the labels before it. A label that is not in `classes_`
+        counts as wrong, and tells later rows nothing.
 
         Parameters
         ----------
@@ -271,4 +279,4 @@ class ConditionalHMMClassifier(ClassifierMixin, LabelHMM):
         -------
         accuracy : float
         """
-        return self._accuracy(X, y, False, sample_weight)
+        return scores.accuracy(self._tallies(X, y, FittedHMM.misses, sample_weight))

@@ -1,7 +1,7 @@
 """Scorers that let an HMM see the labels before each row.
 
-scikit-learn's string scorers never pass y to `predict`. These do, so they measure what
-the hidden states add. They take tables and stacks, and skip missing labels.
+scikit-learn's string scorers never pass y to `predict`. These do, as the estimators'
+`score` does. They take tables and stacks, and skip missing labels.
 """
 
 from typing import Any
@@ -39,6 +39,8 @@ def log_likelihood_scorer(estimator: Any, X: Any, y: Any) -> float:
 def one_step_accuracy_scorer(estimator: Any, X: Any, y: Any) -> float:
     """Return the accuracy of `predict(X, y)` over the rows that have a label.
 
+    This is the classifier's `score`, as a scorer to list beside others.
+
     Parameters
     ----------
     estimator : fitted ConditionalHMMClassifier, or a Pipeline or search that ends in one
@@ -50,4 +52,4 @@ def one_step_accuracy_scorer(estimator: Any, X: Any, y: Any) -> float:
     score : float
     """
     model, X = unwrap(estimator, X, ConditionalHMMClassifier)
-    return float(model._accuracy(X, y, as_history=True))
+    return float(model.score(X, y))

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from skhmmgmm._backends.tables import linear
@@ -17,11 +16,13 @@ from skhmmgmm._backends.torch.hmm.blocks import with_intercept
 from skhmmgmm._backends.torch.hmm.chain import Chain, chained
 from skhmmgmm._backends.torch.hmm.gradient import sequence_totals
 from skhmmgmm._backends.torch.hmm.padded import PaddedSequences, read_padded
-from skhmmgmm._data.layout import PARTS
 from skhmmgmm._data.limits import MOST_CLASSES
+from skhmmgmm._data.schema import PARTS
 from skhmmgmm._data.table import Table
+from skhmmgmm._data.targets import require_y
 from skhmmgmm._estimator import checks
-from skhmmgmm._estimator.hmm_methods import require_y
+from skhmmgmm._estimator.hmm_checks import check_mask
+from skhmmgmm._estimator.hmm_parameters import coefficients
 from skhmmgmm._runtime.arrays import to_numpy
 from skhmmgmm.classifier import ConditionalHMMClassifier
 
@@ -91,7 +92,7 @@ class ConditionalHMM(torch.nn.Module):
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        mask = ConditionalHMMClassifier(n_components, transition_mask=transition_mask)._mask()
+        mask = check_mask(n_components, transition_mask)
         self.n_components = n_states = len(mask)
         self.n_classes = checks.check_integer("n_classes", n_classes, 1, MOST_CLASSES)
         self.n_features = checks.check_integer("n_features", n_features, 0)
@@ -245,20 +246,19 @@ class ConditionalHMM(torch.nn.Module):
                 f"from_estimator takes a ConditionalHMMClassifier, not {type(estimator)}. "
                 "Of a Pipeline pass the last step, and of a search best_estimator_."
             )
-        check_is_fitted(estimator)
         estimator._require_transitions()
         if estimator.n_outputs_ > 1:
             raise ValueError(
                 f"The estimator has {estimator.n_outputs_} outputs, and the module has one. "
                 "Fit it to one label, which may code the combinations."
             )
-        if estimator._start_kind == "stationary" and estimator.transition_coef_.size:
+        if estimator._settings["start"] == "stationary" and estimator.transition_coef_.size:
             raise ValueError(
                 "The estimator's stationary start depends on the transitions' inputs, which "
                 "the module's start cannot express. Fit it with start='auto'."
             )
-        start, moves, ((emission,),) = estimator._coefficients()
-        layout, mask = estimator._layout, moves[..., 0] > -np.inf
+        start, moves, ((emission,),) = coefficients(estimator)
+        layout, mask = estimator._schema, moves[..., 0] > -np.inf
         module = cls(
             len(mask),
             n_classes=emission.shape[1],

@@ -1,29 +1,16 @@
 """The conditional hidden Markov model for continuous outcomes and counts."""
 
-from functools import partial
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from skhmmgmm._backends.hmm import Sequences
-from skhmmgmm._data import targets
-from skhmmgmm._data.dask_table import stand_in
-from skhmmgmm._data.history import learn_outcome_map
-from skhmmgmm._data.ordering import Order
-from skhmmgmm._data.part import check_weights
-from skhmmgmm._data.table import Table
-from skhmmgmm._estimator.checks import check_choice
+from skhmmgmm._estimator import scores
 from skhmmgmm._estimator.hmm_base import BaseHMM
-from skhmmgmm._estimator.mixture_input import check_covariances, covariance_type
-from skhmmgmm._estimator.scores import Errors, r_squared, sum_errors
-from skhmmgmm._model.families.base import Arrays, Family
-from skhmmgmm._model.families.gaussian import Gaussian
-from skhmmgmm._model.families.poisson import Poisson
-from skhmmgmm._model.quantiles import predictive_quantiles
-from skhmmgmm._model.regression import join
-from skhmmgmm._runtime.arrays import Array, to_numpy
+from skhmmgmm._estimator.hmm_inference import FittedHMM
+from skhmmgmm._estimator.hmm_parameters import check_family
+from skhmmgmm._runtime.arrays import Array
 from skhmmgmm.stream import RegressorStream
 
 
@@ -77,10 +64,6 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
     array([0., 5.])
     """
 
-    emission_coef_: Array
-    emission_intercept_: Array
-    emission_covariance_: Array
-
     def __init__(
         self,
         n_components: int = 2,
@@ -126,6 +109,13 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         self.random_state = random_state
         self.verbose = verbose
 
+    def _emission_settings(self) -> dict[str, Any]:
+        return {"family": check_family(self.family), "covariance_type": self.covariance_type}
+
+    def _shaped(self, outputs: Array) -> Array:
+        """Drop the last axis, of outputs, if y had none."""
+        return outputs if self._schema["has_output_axis"] else outputs[..., 0]
+
     @classmethod
     def from_parameters(
         cls,
@@ -160,84 +150,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
             With one output, it takes and gives a 1-D y.
         """
         given = dict(locals())
-        return cls._from_arrays(stand_in(X), given, parameters)
-
-    def _is_poisson(self) -> bool:
-        return bool(check_choice("family", self.family, ("gaussian", "poisson")) == "poisson")
-
-    def _learn_targets(
-        self, columns: list[Any], has_output_axis: bool, n_rows: int
-    ) -> list[Array]:
-        self._has_output_axis = has_output_axis
-        self._emission_kind = [self.family, self.covariance_type]
-        if self._is_poisson():
-            self.__dict__.pop("emission_covariance_", None)
-        return [self._encode(column, output) for output, column in enumerate(columns)]
-
-    def _identity(self) -> list[Any]:
-        return super()._identity() + self._emission_kind
-
-    def _learn_history(self, column: Any, targets: Array, output: int, order: Order) -> Any:
-        return learn_outcome_map(column, targets, order) | {"is_count": self._is_poisson()}
-
-    def _same_history(self, output: int) -> dict[str, Any]:
-        return {"scale": 1.0, "shift": 0.0, "is_count": self._is_poisson()}
-
-    def _encode(self, column: Any, output: int) -> Array:
-        return targets.outcomes(column, self._emission_kind[0] == "poisson")
-
-    def _decode_targets(self, targets: Array) -> Array:
-        return targets.astype(np.int64) if self._emission_kind[0] == "poisson" else targets
-
-    def _families(self, means: Array, deviations: Array) -> list[Family]:
-        family, kind = self._emission_kind
-        if family == "poisson":
-            return [Poisson(means)]
-        return [Gaussian(covariance_type(kind), means, deviations)]
-
-    def _emissions(self) -> tuple[Arrays, ...]:
-        coef, (family, kind) = (
-            join(self.emission_intercept_, self.emission_coef_),
-            self._emission_kind,
-        )
-        if family == "poisson":
-            return ((coef,),)
-        return (
-            (
-                coef,
-                covariance_type(kind).from_public(self.emission_covariance_, self.n_outputs_),
-            ),
-        )
-
-    def _emission_attributes(self, emissions: tuple[Arrays, ...]) -> dict[str, Any]:
-        ((coef, *covariances),) = emissions
-        attributes = {
-            "emission_intercept_": coef[..., 0].copy(),
-            "emission_coef_": coef[..., 1:].copy(),
-        }
-        if covariances:
-            kind = covariance_type(self.covariance_type)
-            attributes["emission_covariance_"] = kind.to_public(*covariances).copy()
-        return attributes
-
-    def _given_emissions(self, given: dict[str, Any]) -> tuple[Arrays, ...]:
-        shown = given[
-            "emission_coef" if given["emission_intercept"] is None else "emission_intercept"
-        ]
-        self.n_outputs_ = (*np.shape(shown), 1, 1)[1]
-        self._has_output_axis = self.n_outputs_ > 1
-        self._emission_kind = [self.family, self.covariance_type]
-        shape = self.n_components, self.n_outputs_
-        coef, covariances = (
-            self._given(given, "emission", shape, 2),
-            given["emission_covariance"],
-        )
-        if self._is_poisson() != (covariances is None):
-            raise ValueError("Give emission_covariance if, and only if, family is 'gaussian'.")
-        if self._is_poisson():
-            return ((coef,),)
-        kind = covariance_type(self.covariance_type)
-        return ((coef, check_covariances("emission_covariance", covariances, kind, *shape)),)
+        return cls._from_arrays(X, given, parameters)
 
     def predict(self, X: Any, y: Any = None) -> Array:
         """Return each row's expected outcome, given only the outcomes before it.
@@ -254,7 +167,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         mean : array of shape (n_rows,) or (n_sequences, n_steps)
             With a further axis if y had one in `fit`.
         """
-        return self._shaped(self._rows(X, y, "mean"))
+        return self._shaped(self._per_row(X, y, FittedHMM.rows, "mean"))
 
     def predict_interval(self, X: Any, y: Any = None, *, coverage: float = 0.95) -> Array:
         """Return central intervals for each row's outcome, given those before it.
@@ -280,13 +193,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
                 f"coverage must lie between 0 and 1, such as 0.95; got {coverage!r}."
             )
         levels = (1 - coverage) / 2, (1 + coverage) / 2
-        return self._per_row(partial(type(self)._quantiles, levels=levels), X, y)[0]
-
-    def _quantiles(self, sequences: Sequences, _: Any, levels: Any) -> list[Array]:
-        shares = to_numpy(self._core_rows(sequences, "predicted"))
-        on_host, arrays = sequences._replace(X=to_numpy(sequences.X)), self._emissions()[0]
-        limits = predictive_quantiles(*self._fitted(), arrays, on_host, shares, levels)
-        return [limits if self._has_output_axis else limits[:, 0]]
+        return self._per_row(X, y, FittedHMM.quantiles, levels)
 
     def emission_mean(self, X: Any) -> Array:
         """Return each state's expected outcome at each row.
@@ -311,33 +218,23 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         stream : RegressorStream
             Call its `predict(x)` for the next row, and then `update(x, y)`.
         """
-        return RegressorStream(self._snapshot())
-
-    def _target_names(self, outputs: list[Any]) -> list[list[Any]]:
-        return [outputs]
+        return RegressorStream(self._copy_for_stream())
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the R^2 of `predict(X)` where y is known, averaged over outputs.
+        """Return the R^2 of `predict(X, y)` where y is known, averaged over outputs.
+
+        Each row is predicted from the outcomes before it. One that the family rules out
+        counts in the errors, and tells later rows nothing.
 
         Parameters
         ----------
         X : table or stack
         y : array-like of shape (n_rows,) or (n_sequences, n_steps)
-            It is not used as history.
         sample_weight : array-like shaped like one output of y, default=None
 
         Returns
         -------
         score : float
         """
-        parts = self._tallies(type(self)._errors, X, y=y, sample_weight=sample_weight)
-        return float(np.mean([r_squared(output) for output in zip(*parts, strict=True)]))
-
-    def _errors(self, table: Table, y: Any, sample_weight: Any) -> list[Errors]:
-        means = to_numpy(self._core_rows(self._sequences(table, None), "mean"))
-        columns = self._target_columns(y, table)
-        weights = check_weights(sample_weight, table.leading)
-        return [
-            sum_errors(targets.outcomes(column, is_count=False), mean, weights)
-            for column, mean in zip(columns, means.T, strict=True)
-        ]
+        outputs = zip(*self._tallies(X, y, FittedHMM.errors, sample_weight), strict=True)
+        return float(np.mean(list(map(scores.r_squared, outputs))))

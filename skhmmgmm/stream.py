@@ -4,91 +4,69 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
+from numpy.typing import NDArray
 
-from skhmmgmm._backends.cpu.hmm.step import RowFilter
-from skhmmgmm._data.columns import as_array, as_numbers, is_missing
-from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._data.columns import is_missing
+from skhmmgmm._data.reader import Reader
+from skhmmgmm._data.row import NO_PROGRESS, RowReader
+from skhmmgmm._estimator.hmm_parameters import row_filter
 
 __all__ = ["ClassifierStream", "RegressorStream"]
 
+_NO_BELIEF = np.empty(0)
+
 
 class _Stream:
-    """What both filters share. A pickle holds the model and the states' beliefs."""
+    """What both filters share. A pickle holds the model, the belief and the last time."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
         self.n_steps = 0
-        self._log_proba = np.empty(0)
+        self._log_proba = _NO_BELIEF
+        self._progress: tuple = NO_PROGRESS
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("model", "n_steps", "_log_proba")}
+        return {key: vars(self)[key] for key in ("model", "n_steps", "_log_proba", "_progress")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_progress": NO_PROGRESS} | state)  # release 0.1.0 kept none
 
     @cached_property
-    def _filter(self) -> RowFilter:
-        return RowFilter(*self.model._fitted())
+    def _filter(self) -> Any:
+        return row_filter(self.model._fitted().core)
 
     @cached_property
-    def _columns(self) -> tuple[Array, Array]:
-        """Return the features' places in a whole row, and in one with only inputs."""
-        layout = self.model._layout
-        special = layout["ids"] + layout["time"] + layout["previous"]
-        others = np.setdiff1d(range(self.model.n_features_in_), special)
-        return layout["features"], np.union1d(others, layout["features"])
+    def _reader(self) -> Reader:
+        return self.model._reader()
+
+    @cached_property
+    def _rows(self) -> RowReader:
+        names = getattr(self.model, "feature_names_in_", None)
+        return RowReader(self.model._schema, self.model.n_features_in_, names)
 
     @property
-    def state_proba(self) -> Array | None:
+    def state_proba(self) -> NDArray[np.float64] | None:
         """P(state | the rows so far), of shape (K,); None before the first row."""
         return np.exp(np.minimum(self._log_proba, 0)) if self.n_steps else None
 
-    def _features(self, x: Any) -> Array:
-        values = self._select(x)
-        if type(values) is np.ndarray and values.dtype == np.float64:
-            return values
-        try:
-            return np.array(as_numbers(values))
-        except ValueError as error:
-            raise ValueError(f"The features in x must be numbers, but {error}.") from None
-
-    def _select(self, x: Any) -> Any:
-        features, inputs = self._columns
-        if type(x) is not np.ndarray:
-            names = getattr(self.model, "feature_names_in_", None)
-            if names is not None and hasattr(x, "keys") and getattr(x, "ndim", 1) == 1:
-                if absent := [name for name in names[features] if name not in x]:
-                    raise ValueError(f"x lacks the features {absent}. Add them.")
-                return [x[name] for name in names[features]]
-            x = x.toarray() if sparse.issparse(x) else as_array(x)
-        if x.shape == (self.model.n_features_in_,):
-            return x.take(features)
-        if x.shape == inputs.shape:
-            return x.take(inputs.searchsorted(features))
-        raise ValueError(
-            f"x has shape {x.shape}, but must be one row of X, of shape "
-            f"({self.model.n_features_in_},), such as X[t] or df.iloc[t]. Its id, time and "
-            "previous-label columns may be left out."
-        )
-
-    def _means(self, x: Any) -> Array:
-        return self._filter.means(self._log_proba, self._features(x))
-
-    def _target(self, value: Any, output: int) -> float:
-        if is_missing(value):
-            return np.nan
-        return float(self.model._encode(np.fromiter([value], object), output)[0])
+    def _means(self, x: Any) -> NDArray[np.float64]:
+        features, _, restarts = self._rows.read(x, self._progress)
+        return self._filter.means(_NO_BELIEF if restarts else self._log_proba, features)
 
     def _targets(self, y: Any) -> list[float]:
-        n_outputs = self.model.n_outputs_
+        codecs, has_axis = self._reader.codecs, self._reader.schema["has_output_axis"]
         if hasattr(y, "tolist"):  # arrays, tensors and their scalars
             y = y.tolist()
-        is_row = isinstance(y, list) or (isinstance(y, tuple) and self.model._has_output_axis)
-        values = y if is_row else [y] * (n_outputs if is_missing(y) else 1)
-        if len(values) != n_outputs:
+        if not (isinstance(y, list) or (has_axis and isinstance(y, tuple))):
+            if len(codecs) == 1:
+                return [codecs[0].encode_one(y)]
+            y = [y] * (len(codecs) if is_missing(y) else 1)
+        if len(y) != len(codecs):
             raise ValueError(
-                f"y has {len(values)} values, but the model has {n_outputs} outputs. Pass "
-                "one for each."
+                f"y has {len(y)} values, but the model has {len(codecs)} outputs. Pass one "
+                "for each."
             )
-        return [self._target(value, output) for output, value in enumerate(values)]
+        return [codec.encode_one(value) for codec, value in zip(codecs, y, strict=True)]
 
     def update(self, x: Any, y: Any) -> Self:
         """Move on by one row.
@@ -96,8 +74,9 @@ class _Stream:
         Parameters
         ----------
         x : array-like of shape (n_features_in_,), or a mapping from column names
-            The id, time and previous-label columns are ignored, and may be left out:
-            each call is one step.
+            Its time must follow the last row's as `gaps` says, and its id must be the
+            same. Both may be left out, and the row is then the next step. A
+            previous-label column is ignored, and may be left out too.
         y : label or outcome, or a sequence with one for each output
             None or NaN where it is not known.
 
@@ -105,8 +84,10 @@ class _Stream:
         -------
         self
         """
-        features, targets = self._features(x), self._targets(y)
-        self._log_proba = self._filter.update(self._log_proba, features, targets)
+        features, progress, restarts = self._rows.read(x, self._progress)
+        belief = _NO_BELIEF if restarts else self._log_proba
+        self._log_proba = self._filter.update(belief, features, self._targets(y))
+        self._progress = progress
         self.n_steps += 1
         return self
 
@@ -122,21 +103,13 @@ class ClassifierStream(_Stream):
         The number of updates so far.
     """
 
-    @cached_property
-    def _codes(self) -> list[dict[Any, float]]:
-        every = self.model._each(self.model.classes_)
-        return [{label: float(c) for c, label in enumerate(own.tolist())} for own in every]
-
-    def _target(self, value: Any, output: int) -> float:
-        code = self._codes[output].get(value) if value.__hash__ else None
-        return super()._target(value, output) if code is None else code
-
     def predict_proba(self, x: Any) -> Any:
         """Return the class probabilities of the next row, without moving on.
 
         Parameters
         ----------
         x : array-like of shape (n_features_in_,), or a mapping from column names
+            The next row, as `update` takes it.
 
         Returns
         -------
@@ -144,7 +117,7 @@ class ClassifierStream(_Stream):
             For several outputs, a list of these.
         """
         proba = np.minimum(self._means(x), 1)
-        return self.model._split(proba) if self.model._has_output_axis else proba
+        return self._reader.split(proba) if self._reader.schema["has_output_axis"] else proba
 
     def predict(self, x: Any) -> Any:
         """Return the likeliest label of the next row, without moving on.
@@ -152,14 +125,15 @@ class ClassifierStream(_Stream):
         Parameters
         ----------
         x : array-like of shape (n_features_in_,), or a mapping from column names
+            The next row, as `update` takes it.
 
         Returns
         -------
         label : one of `classes_`
             For several outputs, an array of these.
         """
-        codes = [part.argmax() for part in self.model._split(self._means(x))]
-        return self.model._shaped(self.model._decode_targets(np.array([codes])))[0]
+        outputs = self._reader.split(self._means(x)[None])
+        return self._reader.decode([proba.argmax(1) for proba in outputs])[0]
 
 
 class RegressorStream(_Stream):
@@ -173,23 +147,17 @@ class RegressorStream(_Stream):
         The number of updates so far.
     """
 
-    def _target(self, value: Any, output: int) -> float:
-        if isinstance(value, float | int) and abs(value) < np.inf:
-            is_count = value >= 0 and value == int(value)
-            if is_count or self.model._emission_kind[0] != "poisson":
-                return float(value)
-        return super()._target(value, output)
-
     def predict(self, x: Any) -> Any:
         """Return the expected outcome of the next row, without moving on.
 
         Parameters
         ----------
         x : array-like of shape (n_features_in_,), or a mapping from column names
+            The next row, as `update` takes it.
 
         Returns
         -------
         mean : float, or ndarray of shape (n_outputs,) if y had that axis in `fit`
         """
         means = self._means(x)
-        return means if self.model._has_output_axis else means[0]
+        return means if self._reader.schema["has_output_axis"] else means[0]

@@ -135,8 +135,8 @@ def test_bad_sequences_are_refused(fitted, name, parameters, X, message):
         ("regressor", {}, LABELS.astype(str), "y must be numeric.*ConditionalHMMClassifier"),
         ("regressor", {}, np.where(ROW, np.inf, LABELS), "y contains infinity"),
         ("regressor", {}, np.c_[LABELS, LABELS * np.nan], "one of its outputs"),
-        ("regressor", {"family": "poisson"}, LABELS - 1, "negative or fractional"),
-        ("regressor", {"family": "poisson"}, LABELS / 2, "negative or fractional"),
+        ("regressor", {"family": "poisson"}, LABELS - 1, "whole.*at least 0, but y has -1"),
+        ("regressor", {"family": "poisson"}, LABELS / 2, "whole.*but y has 0.5"),
     ],
 )
 def test_a_bad_y_is_refused(fitted, name, parameters, y, message):

@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
 from skhmmgmm import ConditionalHMMClassifier, ConditionalHMMRegressor
+from skhmmgmm._estimator.hmm_parameters import build_model
 from skhmmgmm.datasets import make_conditional_hmm
 
 
@@ -39,10 +40,10 @@ def test_the_gradient_equals_finite_differences(options, device):
     y[random.random(y.shape) < 0.2] = np.nan
     known = np.where(np.arange(9) == 4, 1, -1) * np.ones((4, 1), int)
     kind = ConditionalHMMClassifier if "classes" in options else ConditionalHMMRegressor
-    estimator = kind(3, start_features="all", device=device, **options)
+    estimator = kind(3, alpha=0.7, start_features="all", device=device, **options)
     mask = ~np.eye(3, k=2, dtype=bool)
-    data = estimator._training_data(X, y, known, mask, reset=True)
-    model = estimator._model(data, 0.7, mask, True, "auto")
+    data = estimator._learn_data(X, y, known, mask, reset=True)
+    model = build_model(estimator, data, mask, True, "auto")
     origin = model.at(model.initial, data)
 
     def direction():

@@ -78,6 +78,59 @@ def test_a_warm_start_refuses_another_model_and_keeps_its_own(make, change, y):
     assert_array_equal(model.predict(X, own), before)
 
 
+OTHER_PARAMETERS = {
+    "n_components": 5,
+    "sequence_col": "a",
+    "time_col": None,
+    "gaps": "raise",
+    "previous_label_col": "b",
+    "start": "stationary",
+    "start_features": "all",
+    "transition_features": ["b"],
+    "emission_features": None,
+    "alpha": 100,
+    "transition_mask": np.eye(5),
+    "n_init": 7,
+    "max_iter": 1,
+    "tol": 1,
+    "warm_start": True,
+    "verbose": 2,
+}
+
+
+@pytest.mark.parametrize(
+    ("make", "y", "others"),
+    [
+        (classifier, LABELS, {"classes": [7, 8]}),
+        (regressor, OUTCOMES, {"family": "poisson", "covariance_type": "spherical"}),
+    ],
+)
+def test_parameters_change_nothing_before_the_next_fit(make, y, others):
+    table, y = X[X["t"] != 20], y[X["t"] != 20]
+    model, others = make(gaps="split").fit(table, y), OTHER_PARAMETERS | others
+    assert model.get_params().keys() - others.keys() == {"device", "random_state"}
+
+    def results():
+        stream = model.stream().update(table.iloc[19], y[19])
+        yield from (
+            model.predict(table, y),
+            model.transition_proba(table),
+            *model.sample(table),
+        )
+        yield from (model.score(table, y), model.bic(table, y), stream.predict(table.iloc[20]))
+        yield model.coef_table(table, y)["std_error"]
+
+    before = list(results())
+    model.set_params(**others)
+    for result, wanted in zip(results(), before, strict=True):
+        assert_array_equal(result, wanted)
+
+
+def test_a_refit_drops_the_attributes_of_another_family():
+    model = regressor(tol=1e-2).fit(X, OUTCOMES).set_params(family="poisson").fit(X, LABELS)
+    assert not hasattr(model, "emission_covariance_")
+
+
 def test_criteria_count_only_free_parameters_and_labelled_rows():
     y = np.where(X["t"] < 30, LABELS, np.nan)
     model = classifier(classes=range(3), transition_mask=np.tri(2), start_features="a").fit(
@@ -131,6 +184,7 @@ def test_given_emissions_follow_the_order_of_classes_and_serve_previous_labels()
         ("classifier", {"emission_coef": np.full((2, 2, 2), -np.inf)}, "must be finite"),
         ("classifier", {"classes": [1, 2, 3]}, r"shape of \(2, 3\)"),
         ("classifier", {"previous_label_col": ["a", "b"]}, "one column for each output"),
+        ("classifier", {"gaps": "skip"}, "gaps must be one of"),
         ("regressor", {}, "Give emission_covariance"),
         ("regressor", {"emission_covariance": np.ones((2, 2, 2))}, "positive-definite"),
         ("regressor", {"emission_covariance": [1, 1], "family": "poisson"}, "only if"),

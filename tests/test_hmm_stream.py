@@ -61,7 +61,7 @@ def test_a_stream_equals_the_batch_result_and_survives_pickling(model, y):
         lambda row: row[::-1],
         lambda row: row.to_dict(),
         lambda row: {"b": int(row["b"]), "a": row["a"], "note": "text"},
-        lambda row: ("id", pd.Timestamp("2020"), row["a"], row["b"]),
+        lambda row: ("id", row["t"], row["a"], row["b"]),
         lambda row: row.to_numpy("f4")[2:],
         lambda row: row.tolist()[2:],
         lambda row: sparse.coo_array(row.to_numpy()),
@@ -95,8 +95,8 @@ def test_an_outcome_may_be_held_in_any_way(make):
         (classifier, [1, 2], [0, 1], "2 values, but the model has 1 outputs"),
         (regressor, [1, 2], np.inf, "infinity"),
         (regressor, [1, 2], "one", "y must be numeric"),
-        (regressor, [1, 2], -1, "needs counts"),
-        (regressor, [1, 2], 0.5, "needs counts"),
+        (regressor, [1, 2], -1, "needs whole numbers that are at least 0"),
+        (regressor, [1, 2], 0.5, "needs whole numbers that are at least 0"),
     ],
 )
 def test_a_refused_row_leaves_the_stream_as_it_was(make, x, y, message):
@@ -126,3 +126,117 @@ def test_a_state_returns_from_underflow_and_an_impossible_label_counts_as_missin
     for label in [0] * 400 + [2] + [1] * 401:
         stream.update([], label)
     assert_allclose(stream.state_proba, [0.1, 0.9])
+
+
+# One sequence with a gap of three steps after its tenth row.
+STEPS = np.delete(np.arange(22), [10, 11])
+HOURS = pd.date_range("2021-10-30 20:00", periods=22, freq="h", tz="Europe/Berlin")[STEPS]
+CLOCKS = {
+    "integers": 2**60 + STEPS,
+    "fractions": 0.1 * STEPS - 1,
+    "local hours": HOURS,
+    "zoned objects": pd.Series(HOURS.to_pydatetime(), dtype=object),
+    "nanoseconds": np.datetime64("2020", "ns") + STEPS,
+    "dates": pd.date_range("2020-01-05", periods=22)[STEPS].date,
+    "month starts": pd.date_range("2020", periods=22, freq="MS")[STEPS],
+    "durations": HOURS - HOURS[0],
+    "periods": pd.period_range("2020", periods=22, freq="Q")[STEPS],
+}
+
+
+def timed(clock):
+    return X[:20].assign(id="one", t=CLOCKS[clock])
+
+
+def followed(model, rows, y):
+    """Return a stream's predictions, through a pickle at the gap."""
+    stream, predicted = model.stream(), []
+    for row, outcome in zip(rows, y, strict=True):
+        stream = pickle.loads(pickle.dumps(stream)) if stream.n_steps == 10 else stream
+        predicted.append(stream.predict(row))
+        stream.update(row, outcome)
+    return predicted
+
+
+def fitted_to(table, gaps):
+    rows = slice(10 if gaps == "raise" else None)
+    options = {"transition_features": None, "start": [0.9, 0.1], "tol": 1e-2}
+    return regressor(gaps=gaps, emission_features="a", covariance_type="tied", **options).fit(
+        table[rows], OUTCOMES[:20][rows]
+    )
+
+
+@pytest.mark.parametrize("clock", CLOCKS)
+def test_a_stream_follows_gaps_as_the_batch_methods_do(clock):
+    table, y, wanted = timed(clock), OUTCOMES[:20], {}
+    forms = table.to_dict("records"), table.to_numpy(), [row for _, row in table.iterrows()]
+    for gaps in "split", "ignore":
+        model = fitted_to(table, gaps)
+        wanted[gaps] = model.predict(table, y)
+        for rows in forms:
+            assert_allclose(followed(model, rows, y), wanted[gaps])
+    assert abs(wanted["split"][10] - wanted["ignore"][10]) > 1e-3
+    model = fitted_to(table, "raise")
+    with pytest.raises(ValueError, match="a gap") as batch:
+        model.predict(table)
+    with pytest.raises(ValueError, match="a gap") as live:
+        followed(model, forms[0], y)
+    assert str(live.value).split("comes")[1] == str(batch.value).split("comes")[1]
+
+
+def test_a_stream_s_times_may_change_their_unit_and_library():
+    table, y = timed("local hours"), OUTCOMES[:20]
+    model, rows = fitted_to(table, "split"), table.to_dict("records")
+    for row in rows[::3]:
+        row["t"] = row["t"].to_pydatetime()
+    for row in rows[1::3]:
+        row["t"] = row["t"].to_datetime64().astype("M8[m]")
+    assert_allclose(followed(model, rows, y), model.predict(table, y))
+
+
+@pytest.mark.parametrize(
+    ("gaps", "change", "message"),
+    [
+        ("raise", {"t": 9}, "sequence 0, time 9 comes 4 after.*a gap"),
+        ("split", {"t": 5.5}, "unevenly spaced"),
+        ("ignore", {"t": 5}, "duplicate time"),
+        ("ignore", {"t": 4}, "earlier than the row before"),
+        ("split", {"t": 0}, "earlier than the row before"),
+        ("ignore", {"t": None}, "time_col 't' has missing values"),
+        ("ignore", {"t": np.inf}, "infinite"),
+        ("ignore", {"t": "six"}, "must hold numbers, datetimes or periods"),
+        ("ignore", {"t": HOURS[0]}, "holds clock values, but held number"),
+        ("split", {"id": 1}, r"of sequence 1, but this stream follows sequence 0.*stream\(\)"),
+        ("raise", {"id": pd.NA}, "sequence_col has missing values"),
+    ],
+)
+def test_a_row_out_of_place_is_refused_and_changes_nothing(gaps, change, message):
+    model = classifier(gaps=gaps, tol=1e-2).fit(X, LABELS)
+    last, row = X[5:7].to_dict("records")
+    stream = model.stream().update(last, LABELS[5])
+    for call in stream.predict, stream.predict_proba, lambda x: stream.update(x, 0):
+        with pytest.raises(ValueError, match=message):
+            call(row | change)
+    assert_allclose(stream.predict_proba(row), model.predict_proba(X[5:7], LABELS[5:7])[1])
+
+
+def test_a_row_without_a_time_is_the_next_step(model):
+    rows = X[:4].to_dict("records")
+    stream = model.stream().update(rows[0], LABELS[0])
+    stream.update(X.iloc[1, 2:], LABELS[1]).update(rows[2], LABELS[2])
+    assert_allclose(stream.predict_proba(rows[3]), model.predict_proba(X, LABELS)[3])
+    with pytest.raises(ValueError, match="a gap"):
+        stream.predict(rows[3] | {"t": 4})
+
+
+def test_a_given_model_takes_its_step_from_the_first_interval_and_spots_a_weekend():
+    table = X[:6].assign(t=pd.bdate_range("2024-01-01", periods=6))
+    stream = ConditionalHMMClassifier.from_parameters(
+        table, emission_intercept=np.eye(2), sequence_col="id", time_col="t"
+    ).stream()
+    for row in table[:5].to_dict("records"):
+        stream.update(row, 0)
+    with pytest.raises(
+        ValueError, match=r"86400 s: a gap\. The times skip weekends, so set gaps"
+    ):
+        stream.update(table.iloc[5], 0)

@@ -17,6 +17,7 @@ from skhmmgmm import ConditionalHMMClassifier, GaussianMixtureEM
 from skhmmgmm._backends.cpu.hmm import data as hmm_core
 from skhmmgmm._backends.cpu.mixture import data as mixture_core
 from skhmmgmm._backends.devices import hold_sequences
+from skhmmgmm._data.table import Table
 from skhmmgmm.datasets import make_gaussian_mixture
 
 pytestmark = pytest.mark.filterwarnings(
@@ -93,8 +94,8 @@ def test_hmms_are_the_same_in_any_blocks_and_on_any_core(case, block_numbers):
     model, _, X, y = case
 
     def results():
-        data = hold_sequences(model._sequences(model._table(X), y), model.device)
-        statistics = data.statistics(*model._fitted())
+        data = hold_sequences(model._reader().sequences(Table(X, stacks=True), y), model.device)
+        statistics = data.statistics(*model._fitted().core[:2])
         sums = [array for part in statistics.parts for array in part]
         return np.concat([hmm_results(model, X, y), *sums], axis=None)
 

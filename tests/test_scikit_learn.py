@@ -98,16 +98,19 @@ def test_a_pipeline_passes_y_as_history(routing):
     for name in "predict", "predict_proba", "predict_log_proba":
         assert_allclose(getattr(pipe, name)(X, y=LABELS), getattr(model, name)(X, LABELS), 1e-4)
         assert_allclose(getattr(pipe, name)(X), getattr(model, name)(X), 1e-4)
-    assert pipe.score(X, LABELS) == accuracy_score(LABELS, model.predict(X))
+    assert pipe.score(X, LABELS) == accuracy_score(LABELS, model.predict(X, LABELS))
     model, pipe = regressor().fit(X, OUTCOMES), scaled(regressor()).fit(X, OUTCOMES)
     assert_allclose(pipe.predict(X, y=OUTCOMES), model.predict(X, OUTCOMES), atol=1e-4)
-    assert pipe.score(X, OUTCOMES) == pytest.approx(r2_score(OUTCOMES, pipe.predict(X)))
+    assert pipe.score(X, OUTCOMES) == pytest.approx(
+        r2_score(OUTCOMES, pipe.predict(X, y=OUTCOMES))
+    )
 
 
 @pytest.mark.parametrize(
     ("scoring", "by_hand"),
     [
-        (None, lambda model, X, y: accuracy_score(y, model.predict(X))),
+        (None, lambda model, X, y: accuracy_score(y, model.predict(X, y))),
+        ("accuracy", lambda model, X, y: accuracy_score(y, model.predict(X))),
         ("neg_log_loss", lambda model, X, y: -log_loss(y, model.predict_proba(X))),
         (log_likelihood_scorer, lambda model, X, y: -log_loss(y, model.predict_proba(X, y))),
         (one_step_accuracy_scorer, lambda model, X, y: accuracy_score(y, model.predict(X, y))),
@@ -156,11 +159,46 @@ def test_scorers_skip_missing_labels():
     assert one_step_accuracy_scorer(model, X, y) == accuracy_score(y[known], proba.argmax(1))
     assert_allclose(
         model.score(X, y, weights),
-        accuracy_score(y[known], model.predict(X)[known], sample_weight=weights[known]),
+        accuracy_score(y[known], proba.argmax(1), sample_weight=weights[known]),
     )
     assert np.isfinite(
         cross_val_score(model, X, y, cv=FOLDS, scoring=log_likelihood_scorer)
     ).all()
+
+
+def test_a_default_search_finds_the_states_from_the_past_labels(routing):
+    """With no inputs, only the past tells two states from one."""
+    data = make_conditional_hmm(6, 200, n_features=0, emission_strength=3, random_state=0)
+    X = np.indices(data.y.shape).reshape(2, -1).T
+    y, groups = data.y.ravel(), X[:, 0]
+    pipe = make_pipeline(StandardScaler(), classifier(sequence_col=0, time_col=1, tol=1e-4))
+    grid = {"conditionalhmmclassifier__n_components": [1, 2]}
+    search = GridSearchCV(pipe, grid, cv=GroupKFold(2)).fit(X, y, groups=groups)
+    one, two = search.cv_results_["mean_test_score"]
+    assert two > one + 0.05
+    assert search.score(X, y) == accuracy_score(y, search.best_estimator_.predict(X, y=y))
+
+
+def test_score_counts_what_the_model_rules_out_as_a_miss_and_not_as_history():
+    is_new, model = (X["t"] % 9 == 4).to_numpy(), classifier().fit(X, LABELS)
+    predicted = model.predict(X, np.where(is_new, np.nan, LABELS))
+    y = np.where(is_new, 7, LABELS)
+    assert model.score(X, y) == accuracy_score(y, predicted)
+    model = regressor(family="poisson").fit(X, LABELS)
+    predicted = model.predict(X, np.where(is_new, np.nan, LABELS))
+    y = np.where(is_new, -0.5, LABELS)
+    assert model.score(X, y) == pytest.approx(r2_score(y, predicted))
+
+
+@pytest.mark.filterwarnings("ignore::skhmmgmm.exceptions.NoTransitionsWarning")
+def test_score_on_a_bare_table_is_the_usual_one():
+    bare, options = X[["a", "b"]], {"sequence_col": None, "time_col": None, "tol": 1e-3}
+    for make, y, metric in (
+        (classifier, LABELS, accuracy_score),
+        (regressor, OUTCOMES, r2_score),
+    ):
+        model = make(**options).fit(bare, y)
+        assert model.score(bare, y) == pytest.approx(metric(y, model.predict(bare)))
 
 
 def test_a_search_over_a_pipeline_finds_the_states_and_scorers_see_through_it(routing):
@@ -184,8 +222,7 @@ def test_a_stack_is_split_by_sequence(routing):
     model = ConditionalHMMClassifier(n_init=1, random_state=0)
     for scoring in None, one_step_accuracy_scorer:
         scores = cross_val_score(model, data.X, data.y, cv=KFold(2), scoring=scoring)
-        history = data.y[:3] if scoring else None
-        predicted = clone(model).fit(data.X[3:], data.y[3:]).predict(data.X[:3], history)
+        predicted = clone(model).fit(data.X[3:], data.y[3:]).predict(data.X[:3], data.y[:3])
         assert scores[0] == (predicted == data.y[:3]).mean()
 
 

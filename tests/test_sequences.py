@@ -1,5 +1,7 @@
 """How sequences are passed: the three layouts, and order that is declared and checked."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -129,6 +131,28 @@ def test_trading_days_need_gaps_ignored(model):
     with pytest.raises(ValueError, match=r"time 2024-01-08 .* 259200 s after .* 86400 s"):
         classifier().fit(days, LABELS)
     assert classifier(gaps="ignore").fit(days, LABELS).log_likelihood_ == model.log_likelihood_
+
+
+WEEKDAYS = pd.bdate_range("2024-03-04", periods=40)
+
+
+@pytest.mark.parametrize(
+    ("times", "remedy"),
+    [
+        (WEEKDAYS, "gaps='ignore'"),
+        (WEEKDAYS.tz_localize("Pacific/Auckland"), "gaps='ignore'"),
+        ((WEEKDAYS + pd.Timedelta(hours=16)).tz_localize("America/New_York"), "gaps='ignore'"),
+        (WEEKDAYS.to_period("D"), "gaps='ignore'"),
+        (pd.date_range("2024-03-07 09:00", periods=40, freq="bh"), "gaps='ignore'"),
+        (pd.date_range("2024-03-04", periods=42).delete([5, 6]), "GroupKFold"),
+        (pd.date_range("2024-03-04", periods=41, freq="7D").delete(5), "GroupKFold"),
+        (pd.date_range("2024-03-04", periods=41, freq="min").delete(5), "GroupKFold"),
+    ],
+)
+def test_only_weekdays_are_told_first_to_ignore_their_gaps(times, remedy):
+    with pytest.raises(ValueError, match="a gap") as caught:
+        classifier().fit(X.assign(t=times[X["t"]]), LABELS)
+    assert re.findall(r"gaps='\w+'|GroupKFold", str(caught.value))[0] == remedy
 
 
 @pytest.mark.parametrize(

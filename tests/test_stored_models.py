@@ -14,6 +14,7 @@ import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from panel import classifier, panel
+from sklearn.base import clone
 
 import skhmmgmm
 
@@ -85,6 +86,22 @@ def test_the_models_of_every_release_open(path):
     midway, ((_, (batch,), _), _) = stored["mixture midway"]
     before = midway.score(batch)
     assert midway.partial_fit(batch).score(batch) > before
+
+
+@pytest.mark.parametrize("name", ["classifier", "gaussian", "poisson"])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_the_first_release_s_hmms_and_streams_carry_on(name):
+    stored = pickle.loads((STORED / "0.1.0.pickle").read_bytes())
+    (model, calls), (stream, _) = stored[name], stored[f"{name} stream"]
+    X, y = calls[-1][1]
+    stream.update(X[1], y[1]).update(X[2], y[2])
+    assert_allclose(stream.state_proba, model.state_proba(X, y, kind="filtered")[2])
+    with pytest.raises(ValueError, match="a gap"):
+        stream.predict(X[5])
+    assert_same_results(through_skops(model, None), calls)
+    options = {"n_components": 1, "emission_features": None}
+    refitted = clone(model).set_params(**options).fit(X, y)
+    assert model.set_params(**options).fit(X, y).log_likelihood_ == refitted.log_likelihood_
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")

@@ -219,7 +219,7 @@ def test_a_smooth_outcome_cannot_pass_for_its_own_previous_value():
         (classifier(), 7, r"previous_label_col has values not seen in fit.*\[7"),
         (regressor(), np.inf, "previous_label_col contains infinity"),
         (regressor(), "high", "previous_label_col must be numeric"),
-        (regressor(family="poisson"), -2, "needs counts"),
+        (regressor(family="poisson"), -2, "needs whole numbers"),
     ],
 )
 def test_previous_labels_are_checked_in_prediction(model, value, message):

@@ -1,16 +1,19 @@
 """Choosing the core that holds the data, and returning results as the input came."""
 
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
 from array_api_compat import is_torch_array
 
 from skhmmgmm._backends.cpu.hmm.data import NumpyHMMData
+from skhmmgmm._backends.cpu.hmm.step import RowFilter as RowFilter
 from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData
+from skhmmgmm._backends.dask.hmm import DaskHMMData
 from skhmmgmm._backends.dask.partitions import Partitions as Partitions
 from skhmmgmm._backends.dask.partitions import partitions_of as partitions_of
-from skhmmgmm._backends.hmm import HeldSequences, Sequences
+from skhmmgmm._backends.hmm import Sequences
 from skhmmgmm._backends.mixture import HeldRows
 from skhmmgmm._runtime.arrays import Array, has_float64, to_numpy
 from skhmmgmm._runtime.extras import import_extra
@@ -50,8 +53,13 @@ def hold_rows(
     return TorchMixtureData(X, weights, has_gaps, dtype, chosen)
 
 
-def hold_sequences(sequences: Sequences, device: str, double: bool = False) -> HeldSequences:
-    """Hand sequences to the core that `device` means; if `double`, to work in float64."""
+def hold_sequences(sequences: Sequences | Partitions, device: str, double: bool = False) -> Any:
+    """Hand sequences to the core that `device` means; if `double`, to work in float64.
+
+    Returns `HeldSequences`, or for kept partitions of sequences `HMMData`.
+    """
+    if isinstance(sequences, Partitions):
+        return DaskHMMData(sequences, partial(hold_sequences, device=device, double=double))
     chosen = torch_device(device, sequences.X)
     if chosen is None:
         return NumpyHMMData(Sequences(to_numpy(sequences.X), *sequences[1:]))

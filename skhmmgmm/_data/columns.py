@@ -1,23 +1,51 @@
-"""Single columns as people hold them: ids and labels of any type, and times."""
+"""Single columns as people hold them: numbers, and ids and labels of any type."""
 
 import datetime
-import sys
-from numbers import Integral
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dependencies import get_pandas, get_polars
+from numpy.typing import NDArray
 
-from skhmmgmm._runtime.arrays import Array, is_dask, to_numpy
+from skhmmgmm._runtime.arrays import is_dask, to_numpy
 
-_DATE, _DURATION = datetime.date | np.datetime64, datetime.timedelta | np.timedelta64
-
-
-def is_from(library: str, value: Any, name: str) -> bool:
-    """Tell if a value is a library's class, without importing that library."""
-    return isinstance(value, getattr(sys.modules.get(library), name, ()))
+_TIMES = datetime.date, datetime.timedelta, np.datetime64, np.timedelta64
+_POLARS_KINDS = {"Float64": "f", "Float32": "f", "Int64": "i", "Int32": "i"}
 
 
-def as_array(values: Any) -> Array:
+def is_frame(values: Any) -> bool:
+    """Tell if this is a pandas or Polars DataFrame."""
+    return isinstance(values, _library_classes("DataFrame"))
+
+
+def is_series(values: Any) -> bool:
+    """Tell if this is a pandas or Polars Series."""
+    return isinstance(values, _library_classes("Series"))
+
+
+def _library_classes(name: str) -> tuple[Any, Any]:
+    return getattr(get_pandas(), name, ()), getattr(get_polars(), name, ())
+
+
+def is_plain_number(dtype: Any) -> bool:
+    """Tell if a frame's `to_numpy` gives numbers for columns of this type."""
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "iuf"
+    return type(dtype).__name__ in _POLARS_KINDS
+
+
+def by_position(values: Any) -> Any:
+    """Return something that indexes by position, whatever a pandas index says."""
+    return getattr(values, "iloc", values)
+
+
+def objects(items: list[Any]) -> NDArray[np.object_]:
+    """Make a 1-D array of the items, even if they are tuples."""
+    return np.fromiter(items, object, len(items))
+
+
+def as_array(values: Any) -> NDArray:
     """Convert to NumPy without turning numbers into text or rounding large integers."""
     if is_dask(values):
         raise TypeError(
@@ -36,23 +64,25 @@ def as_array(values: Any) -> Array:
     return array
 
 
-def plain(column: Any) -> Any:
-    """Return a NumPy array, unless the column's library holds it better."""
-    if type(column) is np.ndarray:
-        return column.astype(object) if column.dtype.kind == "T" else column
-    if is_from("pandas.api.extensions", column, "ExtensionArray"):
-        column = sys.modules["pandas"].Series(column)
-    if is_from("pandas", column, "Series"):
-        return column.to_numpy() if isinstance(column.dtype, np.dtype) else column
-    if is_from("polars", column, "Series"):
-        is_plain = column.dtype.is_integer() and not column.has_nulls()
-        if column.dtype.is_float() or (is_plain and "128" not in str(column.dtype)):
-            return column.to_numpy()
-        return column
+def as_column(values: Any) -> Any:
+    """Return a NumPy array, or a Series if NumPy has no type that holds its values."""
+    if type(values) is np.ndarray:
+        return values.astype(object) if values.dtype.kind == "T" else values
+    if is_series(values):
+        # Common types skip narwhals, whose wrapping costs as much as predicting a row.
+        dtype = values.dtype
+        kind = getattr(dtype, "kind", None) or _POLARS_KINDS.get(type(dtype).__name__, "O")
+        is_simple = kind in "biuf" or isinstance(dtype, np.dtype)
+        # Integers with nulls come as floats, which may round them.
+        return (
+            array if is_simple and (array := values.to_numpy()).dtype.kind == kind else values
+        )
+    if (pd := get_pandas()) and isinstance(values, pd.api.extensions.ExtensionArray):
+        return as_column(pd.Series(values))
     try:
-        return as_array(column)
+        return as_array(values)
     except ValueError:  # tuples beside other values
-        return _objects(list(column))
+        return objects(list(values))
 
 
 def is_missing(value: Any) -> bool:
@@ -66,26 +96,18 @@ def is_missing(value: Any) -> bool:
 class Factors(NamedTuple):
     """A column's distinct `values`, sorted, and `codes` into them; -1 where missing."""
 
-    codes: Array
-    values: Array
+    codes: NDArray[np.integer]
+    values: NDArray
 
 
 def factorize(column: Any) -> Factors:
     """Number the distinct values of a column."""
-    column = plain(column)
-    if is_from("pandas", column, "Series"):
+    column = as_column(column)
+    if hasattr(column, "factorize"):  # pandas: six times as fast as ranking
         codes, values = column.factorize()
         return _sorted(codes, np.asarray(values))
-    if is_from("polars", column, "Series"):
-        if not (column.dtype.is_numeric() or column.dtype.is_temporal()):
-            is_text = str(column.dtype).startswith(("Categorical", "Enum"))
-            column = column.cast(str) if is_text else column
-        codes = column.rank("dense").fill_null(0).to_numpy().astype(np.intp) - 1
-        firsts = np.zeros(codes.max(initial=-1) + 2, np.intp)
-        firsts[codes] = np.arange(len(codes))
-        values = column.gather(firsts[:-1])
-        is_time = values.dtype.is_temporal()  # Python's times lack nanoseconds
-        return _sorted(codes, values.to_numpy() if is_time else _objects(values.to_list()))
+    if is_series(column):
+        return _ranked(nw.from_native(column, series_only=True))
     if column.dtype == object:
         items = column.tolist()
         try:
@@ -95,7 +117,7 @@ def factorize(column: Any) -> Factors:
                 f"Ids and labels must be hashable ({error}). Use numbers, text or tuples."
             ) from None
         codes = np.fromiter(map(numbers.__getitem__, items), np.intp, len(items))
-        return _sorted(codes, _objects(list(numbers)))
+        return _sorted(codes, objects(list(numbers)))
     if column.dtype.kind == "i" and column.size and 0 <= column.min() <= column.max() < 2**16:
         occurs = np.bincount(column) > 0
         codes = column if occurs.all() else (occurs.cumsum() - 1).take(column)
@@ -107,11 +129,20 @@ def factorize(column: Any) -> Factors:
     return Factors(codes, values)
 
 
-def _objects(items: list[Any]) -> Array:
-    return np.fromiter(items, object, len(items))
+def _ranked(series: nw.Series[Any]) -> Factors:
+    dtype = series.dtype
+    series = series.cast(nw.String) if dtype in (nw.Categorical, nw.Enum) else series
+    codes = np.nan_to_num(series.rank("dense").to_numpy()).astype(np.intp) - 1
+    rows = np.zeros(codes.max(initial=-1) + 2, np.intp)
+    rows[codes] = np.arange(len(codes))
+    values = series[rows[:-1]]
+    # Python's times lack nanoseconds, and NumPy's integers 128 bits.
+    exact = values.to_numpy() if dtype.is_temporal() else objects(values.to_list())
+    return _sorted(codes, exact)
 
 
-def _sorted(codes: Array, values: Array) -> Factors:
+def _sorted(codes: NDArray[np.integer], values: NDArray) -> Factors:
+    """Sort the values and drop the missing ones; numbers get a numeric dtype if exact."""
     items = values.tolist() if values.dtype == object else values
     present = [code for code, item in enumerate(items) if not is_missing(item)]
     try:
@@ -129,93 +160,33 @@ def _sorted(codes: Array, values: Array) -> Factors:
     return Factors(ranks.take(codes), values)
 
 
-def as_numbers(column: Any) -> Array:
+def as_numbers(column: Any) -> NDArray[np.float64]:
     """Convert a column to float64 with NaN where missing; text raises ValueError."""
-    column = plain(column)
-    if is_from("pandas", column, "Series") and column.dtype.kind in "biuf":
-        return column.to_numpy(np.float64, na_value=np.nan)
-    if is_from("polars", column, "Series") and column.dtype.is_numeric():
-        column = column.cast(float)
-    array = np.asarray(column)
-    if array.dtype.kind == "c":
-        raise ValueError("Complex data not supported")
-    if array.dtype.kind in "mM":
-        raise ValueError("it holds dates or durations")
+    array = as_column(column)
+    if type(array) is not np.ndarray:
+        series = nw.from_native(array, series_only=True)
+        is_number = series.dtype.is_numeric() or series.dtype == nw.Boolean
+        array = (series.cast(nw.Float64) if is_number else series).to_numpy()
     if array.dtype.kind in "biuf":
         return array.astype(np.float64, copy=False)
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported")
     items = array.tolist()
     kinds = set(map(type, items))
     if any(issubclass(kind, str | bytes) for kind in kinds):
         text = next(item for item in items if isinstance(item, str | bytes))
         raise ValueError(f"it holds text such as {text!r}")
-    if any(issubclass(kind, _DATE | _DURATION) for kind in kinds):
+    if array.dtype.kind in "mM" or any(issubclass(kind, _TIMES) for kind in kinds):
         raise ValueError("it holds dates or durations")
     if not kinds <= {float, int, bool}:
-        array = _objects([np.nan if is_missing(item) else item for item in items])
+        array = objects([np.nan if is_missing(item) else item for item in items])
     return array.astype(np.float64)
 
 
-def as_number_array(name: str, value: Any) -> Array:
+def as_number_array(name: str, value: Any) -> NDArray[np.float64]:
     """Convert an argument of any shape to float64."""
     try:
         array = as_array(value)
         return as_numbers(array.ravel()).reshape(array.shape)
     except ValueError as error:
         raise ValueError(f"{name} must be an array of numbers, but {error}.") from None
-
-
-class Times(NamedTuple):
-    """Times as int64 or float64 `ticks`, each `unit` long: in seconds, for a clock."""
-
-    ticks: Array
-    unit: float
-    kind: str
-
-
-def as_times(column: Any) -> Times | None:
-    """Read numbers, datetimes, durations or periods; None if any is missing."""
-    column = plain(column)
-    if not isinstance(column, np.ndarray):
-        is_pandas = is_from("pandas", column, "Series")
-        if column.isna().any() if is_pandas else column.has_nulls():
-            return None
-        if is_pandas and is_from("pandas", column.dtype, "PeriodDtype"):
-            return Times(column.array.asi8, 1.0, str(column.dtype))
-        if is_pandas and column.dtype.kind == "M":
-            # UTC knows no daylight saving.
-            column = column.dt.tz_convert(None) if _has_zone(column.dtype) else column
-        column = column.to_numpy()
-    if column.dtype == object:
-        if any(map(is_missing, column)):
-            return None
-        if is_from("pandas", column[0], "Period"):
-            return as_times(sys.modules["pandas"].PeriodIndex(column).array)
-        column = _typed_times(column)
-    if column.dtype.kind in "mM":
-        if np.isnat(column).any():
-            return None
-        if np.datetime_data(column.dtype)[0] in "YM":
-            column = column.astype(f"{column.dtype.kind}8[s]")
-        name, count = np.datetime_data(column.dtype)
-        unit = np.timedelta64(count, name) / np.timedelta64(1, "s")  # type: ignore[call-overload]
-        return Times(column.view(np.int64), float(unit), "clock")
-    if column.dtype.kind in "iu":
-        return Times(column.astype(np.int64, copy=False), 1.0, "number")
-    return Times(as_numbers(column), 1.0, "number")
-
-
-def _has_zone(dtype: Any) -> bool:
-    return bool(getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None))
-
-
-def _typed_times(column: Array) -> Array:
-    first = column[0]
-    if isinstance(first, datetime.datetime) and first.tzinfo is not None:
-        column = _objects([t.astimezone(datetime.UTC).replace(tzinfo=None) for t in column])
-    if isinstance(first, _DATE):
-        return column.astype("M8[us]")
-    if isinstance(first, _DURATION):
-        return column.astype("m8[us]")
-    if all(isinstance(time, Integral) for time in column):
-        return column.astype(np.int64)
-    return column

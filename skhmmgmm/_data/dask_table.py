@@ -1,5 +1,6 @@
 """A Dask X, with y and weights beside it, as parts that the in-memory readers take."""
 
+import sys
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
@@ -9,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from skhmmgmm._backends.dask.partitions import Partitions, partitions_of
-from skhmmgmm._data.columns import as_array, is_from
+from skhmmgmm._data.columns import as_array
 from skhmmgmm._data.dask_parts import Part, by_sequence, concat, joined, take
 from skhmmgmm._data.part import check_weights
 from skhmmgmm._data.table import Table
@@ -17,6 +18,11 @@ from skhmmgmm._runtime.arrays import Array, is_dask
 
 # Rows of partitions whose lengths are unknown are numbered as if each had this many.
 _LONGEST_PARTITION = 2**40
+
+
+def is_from(library: str, value: Any, name: str) -> bool:
+    """Tell if a value is a library's class, without importing that library."""
+    return isinstance(value, getattr(sys.modules.get(library), name, ()))
 
 
 class DaskTable:

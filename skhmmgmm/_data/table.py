@@ -1,15 +1,16 @@
 """X as people hold it: arrays, stacks, frames, sparse matrices and tensors."""
 
-from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from array_api_compat import is_torch_array
+from narwhals.dependencies import is_polars_lazyframe
+from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
-from skhmmgmm._data.columns import as_array, as_numbers, is_from
+from skhmmgmm._data.columns import as_array, as_numbers, by_position, is_frame, is_plain_number
 from skhmmgmm._runtime.arrays import Array, to_numpy
 from skhmmgmm._runtime.threads import ordered_map
 
@@ -17,11 +18,11 @@ _SCAN_NUMBERS = 2**20
 _FILL = "Impute it, as SimpleImputer does; if it is a lag, drop each sequence's first rows."
 
 
-class Numbers(NamedTuple):
+class Features(NamedTuple):
     """A numeric `matrix`, and the `columns` of it that were asked for."""
 
     matrix: Array
-    columns: Array
+    columns: NDArray[np.intp]
     has_gaps: bool
 
 
@@ -61,11 +62,11 @@ class Table:
             self.values = sparse.csr_array(self.values)
 
     def _convert(self, X: Any) -> Any:
-        if is_from("pandas", X, "DataFrame") or is_from("polars", X, "DataFrame"):
+        if is_frame(X):
             self.is_frame = True
             self._names = X.columns if type(X.columns) is list else X.columns.tolist()
             return X
-        if is_from("polars", X, "LazyFrame"):
+        if is_polars_lazyframe(X):
             raise TypeError("X is a LazyFrame. Pass X.collect().")
         if sparse.issparse(X):
             return X
@@ -144,12 +145,12 @@ class Table:
     def column(self, position: int) -> Any:
         """Return a column on the host, in its own type."""
         if self.is_frame:
-            return frame_column(self.values, position)
+            return self.values[self._names[position]]
         if sparse.issparse(self.values):
             return self.values[:, [position]].toarray()[:, 0]
         return to_numpy(self.values[:, position])
 
-    def numbers(self, columns: Array, allow_gaps: bool) -> Numbers:
+    def numbers(self, columns: NDArray[np.intp], allow_gaps: bool) -> Features:
         """Return the features, checked to be real and finite or, if allowed, NaN."""
         matrix, places = self.values, columns
         if is_torch_array(matrix):
@@ -161,7 +162,7 @@ class Table:
         if kind not in "biuf":
             matrix, places = self._numeric_copy(columns), np.arange(len(columns))
         if kind in "biu" or not len(columns):
-            return Numbers(matrix, places, False)
+            return Features(matrix, places, False)
         has_nan, has_infinity = _scan(matrix, places)
         for found, what, remedy in (
             (has_infinity, "infinity", "Replace or drop such values."),
@@ -170,18 +171,18 @@ class Table:
             if found is not None and found.any():
                 name = self.name(columns[found.argmax()])
                 raise ValueError(f"Input X contains {what} in column {name}. {remedy}")
-        return Numbers(matrix, places, has_nan is not None and bool(has_nan.any()))
+        return Features(matrix, places, has_nan is not None and bool(has_nan.any()))
 
-    def _numeric_copy(self, columns: Sequence[int]) -> Array:
+    def _numeric_copy(self, columns: NDArray[np.intp]) -> NDArray:
         is_single = False
         if self.is_frame and len(columns):
             frame = self.values
             if len(columns) < self.n_columns:
                 is_run = columns[-1] - columns[0] + 1 == len(columns)  # a view, if possible
                 chosen = slice(columns[0], columns[-1] + 1) if is_run else list(columns)
-                frame = getattr(frame, "iloc", frame)[:, chosen]
+                frame = by_position(frame)[:, chosen]
             dtypes = set(frame.dtypes)
-            if all(map(_is_plain_number, dtypes)):
+            if all(map(is_plain_number, dtypes)):
                 return frame.to_numpy()
             is_single = all(str(d).lower() in ("float32", "float[pyarrow]") for d in dtypes)
         matrix = np.empty((len(columns), self.n_rows), "f4" if is_single else "f8")
@@ -197,13 +198,6 @@ class Table:
         return matrix.T
 
 
-def _is_plain_number(dtype: Any) -> bool:
-    """Tell if a frame's own `to_numpy` gives numbers for columns of this type."""
-    if isinstance(dtype, np.dtype):
-        return dtype.kind in "iuf"
-    return type(dtype).__name__ in ("Float64", "Float32", "Int64", "Int32")  # of Polars
-
-
 def copy_columns(source: Any, target: Any) -> None:
     """Give an estimator the count and names of the columns that another has seen."""
     vars(target).pop("feature_names_in_", None)
@@ -212,16 +206,7 @@ def copy_columns(source: Any, target: Any) -> None:
             setattr(target, name, getattr(source, name))
 
 
-def frame_column(frame: Any, position: int) -> Any:
-    """Return a column of a pandas or Polars frame."""
-    if is_from("polars", frame, "DataFrame"):
-        return frame.to_series(position)
-    return (
-        frame[frame.columns[position]] if frame.columns.is_unique else frame.iloc[:, position]
-    )
-
-
-def _scan(matrix: Array, columns: Array) -> tuple[Array | None, Array | None]:
+def _scan(matrix: Array, columns: NDArray[np.intp]) -> tuple[NDArray | None, NDArray | None]:
     """Tell which columns have NaN, and which infinity; both are None if none has."""
     if sparse.issparse(matrix):
         if np.isfinite(matrix.data).all():
@@ -231,7 +216,7 @@ def _scan(matrix: Array, columns: Array) -> tuple[Array | None, Array | None]:
     on_device = is_torch_array(matrix)
     step = max(1, (_SCAN_NUMBERS << 6 * on_device) // matrix.shape[1])
 
-    def flags(first: int) -> Array | None:
+    def flags(first: int) -> NDArray | None:
         block = matrix[first : first + step]
         if (block.isfinite() if on_device else np.isfinite(block)).all():
             return None
@@ -240,5 +225,5 @@ def _scan(matrix: Array, columns: Array) -> tuple[Array | None, Array | None]:
 
     # A GPU's work stays in the caller's thread, and so on its stream.
     each = (map if on_device else ordered_map)(flags, range(0, len(matrix), step))
-    found = [own for own in each if own is not None]
+    found = [block for block in each if block is not None]
     return tuple(np.any(found, axis=0)) if found else (None, None)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from skhmmgmm._data.layout import PARTS
+from skhmmgmm._data.schema import PARTS
 from skhmmgmm._model.information import Contrast
 from skhmmgmm._runtime.arrays import Array
 

@@ -1,77 +1,59 @@
-"""Fitting an HMM estimator, and the uncertainty of the fit."""
+"""The base class of both HMM estimators: it checks parameters, and delegates."""
 
-from abc import abstractmethod
+import fnmatch
+from abc import ABCMeta, abstractmethod
+from copy import deepcopy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.callback import CallbackSupportMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skhmmgmm._backends.devices import hold_sequences
-from skhmmgmm._backends.hmm import HMMData, Sequences
-from skhmmgmm._data.layout import DECLARE_ORDER, learn_layout, order_rows
-from skhmmgmm._data.ordering import Order
-from skhmmgmm._data.table import Table
-from skhmmgmm._data.targets import (
-    column_names,
-    output_names,
-    stack_columns,
-    target_columns,
-    with_known_states,
-)
-from skhmmgmm._estimator import checks, dask_hmm
-from skhmmgmm._estimator.coef_table import tabulate
-from skhmmgmm._estimator.hmm_methods import require_y
-from skhmmgmm._estimator.hmm_parameters import HMMParameters
-from skhmmgmm._estimator.progress import callback_data, run_fit
-from skhmmgmm._model.hmm import HMMModel, HMMPoint, count_parameters
-from skhmmgmm._model.information import contrasts
-from skhmmgmm._model.regression import Scaling
-from skhmmgmm._runtime.arrays import Array, is_dask
-from skhmmgmm._runtime.threads import single_threaded_blas
-from skhmmgmm._search.ascent import Ascent
-from skhmmgmm._search.driver import Limits
-from skhmmgmm._search.hmm import HMMSearch
-from skhmmgmm.exceptions import DegenerateWarning, NoTransitionsWarning
+from skhmmgmm._backends.hmm import HMMData, TableOutput
+from skhmmgmm._data import training
+from skhmmgmm._data.reader import Reader
+from skhmmgmm._data.schema import DECLARE_ORDER, Schema, declare_schema
+from skhmmgmm._data.source import Source, header_of, open_source
+from skhmmgmm._data.targets import column_names, output_names, require_y
+from skhmmgmm._data.times import GAP_POLICIES
+from skhmmgmm._estimator import checks, hmm_parameters
+from skhmmgmm._estimator.hmm_checks import check_mask, check_start
+from skhmmgmm._estimator.hmm_inference import FittedHMM, RowMethod, require_transitions
+from skhmmgmm._estimator.hmm_stored import upgraded
+from skhmmgmm._estimator.progress import callback_data
+from skhmmgmm._runtime.arrays import Array, add_up
+from skhmmgmm.exceptions import NoTransitionsWarning
 
 
-class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
-    """What `ConditionalHMMClassifier` and `ConditionalHMMRegressor` share."""
+class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
+    """What `ConditionalHMMClassifier` and `ConditionalHMMRegressor` share.
+
+    A fitted model reads no parameter but `device` and `random_state`. What it needs of the
+    others is in `_schema` and `_settings`, which a fit replaces and nothing changes later.
+    """
 
     # y is a method's own history, so a Pipeline passes it on with no request.
     __metadata_request__predict = {"y": True}  # noqa: RUF012
     __metadata_request__predict_proba = {"y": True}  # noqa: RUF012
     __metadata_request__predict_log_proba = {"y": True}  # noqa: RUF012
 
-    alpha: float
-    n_init: int | str
-    max_iter: int
-    tol: float
-    warm_start: bool
-    verbose: int
+    _schema: Schema
+    # "family" (None for labels), "covariance_type", "alpha", and the kind of "start".
+    _settings: dict[str, Any]
 
     @abstractmethod
-    def _learn_targets(
-        self, columns: list[Any], has_output_axis: bool, n_rows: int
-    ) -> list[Array]:
-        """Learn what y's columns, which stand for `n_rows`, are; return target columns."""
-
-    def _check_targets(self, columns: list[Array], order: Order) -> None:
-        """Refuse target columns that cannot be what the user meant."""
-
-    @abstractmethod
-    def _learn_history(self, column: Any, targets: Array, output: int, order: Order) -> Any:
-        """Return how one column of `previous_label_col` maps to an output."""
-
-    @abstractmethod
-    def _target_names(self, outputs: list[Any]) -> list[list[Any]]:
-        """Name each family's regressions, given the names of y's columns."""
+    def _emission_settings(self) -> dict[str, Any]:
+        """Check and return the "family" and "covariance_type"."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Release 0.1.0 had no `start`, and always learned it.
-        added = {"start": "auto"} | ({"_start_kind": "learned"} if "_layout" in state else {})
-        super().__setstate__(added | state)
+        super().__setstate__(upgraded(state))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "start_intercept_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -101,164 +83,257 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
         self
         """
         require_y(self, y)
-        mask = self._mask()
-        alpha = checks.check_real("alpha", self.alpha)
-        n_init = checks.check_integer("n_init", self.n_init, 1, auto=True)
-        max_iter = checks.check_integer("max_iter", self.max_iter, 1)
-        limits = Limits(max_iter, checks.check_real("tol", self.tol))
+        mask = check_mask(self.n_components, self.transition_mask)
+        hmm_parameters.check_search(self)
         checks.check_integer("verbose", self.verbose, 0)
         is_warm = checks.check_choice("warm_start", self.warm_start, (True, False))
-        earlier = self._identity() if is_warm and self.__sklearn_is_fitted__() else None
-        start = None if earlier is None else self._coefficients()
+        is_warm = is_warm and self.__sklearn_is_fitted__()
+        earlier = hmm_parameters.coefficients(self) if is_warm else None
+        identity = self._identity(len(self.start_intercept_)) if is_warm else None
 
-        outputs = column_names(y, [] if start is None else self._layout["outputs"])
-        data = self._training_data(X, y, known_states, mask, reset=start is None)
-        self._layout["outputs"] = outputs
-        if earlier not in (None, self._identity()) or (
-            start and len(start.transition) != len(mask)
-        ):
+        data = self._learn_data(X, y, known_states, mask, reset=not is_warm)
+        if is_warm and identity != self._identity(len(mask)):
             raise ValueError(
                 "The states, features, classes or outputs changed since the last fit, so "
                 "it cannot be continued. Restore them, or use warm_start=False."
             )
-        first = self._read_start(mask)
-        model = self._model(data, alpha, mask, known_states is not None, first)
-        if len(mask) > data.n_rows:
-            raise ValueError(
-                f"Expected n_samples >= n_components, but got n_components = {len(mask)}, "
-                f"n_samples = {data.n_rows}. Use fewer components or more rows."
-            )
-        is_free = start is None and known_states is None and bool(mask.all())
-        is_free = is_free and (isinstance(first, str) or not np.ptp(first))
-
-        def search() -> Ascent[HMMPoint]:
-            found = HMMSearch(model, data, limits, checks.generator(self.random_state))
-            return (
-                found.best_run(n_init)
-                if start is None
-                else found.resumed(model.from_user(start))
-            )
-
-        run = run_fit(
-            self,
-            callback_data(self, X, y, params),
-            search,
-            limits,
-            lambda run, converged: self._fitted_attributes(run, converged, is_free),
-        )
-        self._warn_of(run.point)
-        return self
-
-    def _identity(self) -> list[Any]:
-        """Return what must stay the same for a fit to be continued."""
-        layout = self._layout
-        return [
-            self.n_outputs_,
-            *(layout["features"][p].tolist() for p in layout["parts"]),
-        ]
-
-    def _training_data(
-        self, X: Any, y: Any, known_states: Any, mask: Array, reset: bool
-    ) -> HMMData:
-        """Learn what X's columns and y are, and hand them to a core."""
-        if is_dask(X):
-            return dask_hmm.training_data(self, X, y, known_states, mask, reset)
-        table = Table(X, stacks=True)
-        table.check_columns(self, reset)
-        self._layout = layout = learn_layout(self, table)
-        order, layout["time_kind"] = order_rows(table, layout, self.gaps)
-        layout["step"] = order.step
-        self._require_two_rows(len(order.offsets) - 1, table.n_rows)
-        matrix, features, _ = table.numbers(layout["features"], allow_gaps=False)
-        targets = self._learn_outputs(*target_columns(y, table.leading), table.n_rows)
-        self._check_targets(targets, order)
-        self._history_maps = [
-            self._learn_history(table.column(position), targets[output], output, order)
-            for output, position in enumerate(layout["previous"])
-        ]
-        sequences = Sequences(matrix, features, stack_columns(targets), *order[:2])
-        return hold_sequences(
-            with_known_states(sequences, known_states, table.leading, mask), self.device
-        )
-
-    def _require_two_rows(self, n_sequences: int, n_rows: int) -> None:
-        if self._layout["form"] != "bare" and n_sequences == n_rows:
-            raise ValueError(
-                "No sequence has two rows, so there are no transitions to learn. Check "
-                "that sequence_col names the sequence and not the row, and time_col its "
-                "steps; pass independent rows as a table with neither."
-            )
-
-    def _learn_outputs(
-        self, columns: list[Any], has_output_axis: bool, n_rows: int
-    ) -> list[Array]:
-        self.n_outputs_, n_previous = len(columns), len(self._layout["previous"])
-        if n_previous not in (0, len(columns)):
-            raise ValueError(
-                f"previous_label_col names {n_previous} columns, but y has "
-                f"{len(columns)} outputs. Name one column for each."
-            )
-        return self._learn_targets(columns, has_output_axis, n_rows)
-
-    def _model(
-        self, data: HMMData, alpha: float, mask: Array, has_known: bool, start: Any
-    ) -> HMMModel:
-        """Check the model's size, and scale its coordinates to the data."""
-        parts, n_features = self._layout["parts"], len(self._layout["features"])
-        neutral = np.ones(self.n_outputs_)
-        # Forbidden moves, and the outputs' products, take memory like parameters.
-        sizes, every_move = [1 + len(part) for part in parts], np.ones_like(mask)
-        count = count_parameters(self._families(neutral, neutral), sizes, every_move)
-        checks.check_size(
-            count + len(mask) * self.n_outputs_**2,
-            "Use fewer states, features or classes, or transition_features=None.",
-        )
-        scaling = Scaling(data, n_features)
-        outputs = slice(n_features, n_features + self.n_outputs_)
-        if not scaling.counts[outputs].all():
-            raise ValueError(
-                "Every value of y, or of one of its outputs, is missing (NaN), so there "
-                "is nothing to learn from. Check y."
-            )
-        families = self._families(scaling.means[outputs], scaling.deviations[outputs])
-        bases = [scaling.basis(part, alpha) for part in parts[:2]]
-        if len(parts[2]) and scaling.counts[outputs].max() < data.n_rows:
-            scaling = Scaling(data, n_features, self.n_outputs_)
-        bases.append(scaling.basis(parts[2], alpha))
-        start = "free" if isinstance(start, str) and start == "auto" and not alpha else start
-        return HMMModel(bases, families, mask, self.n_outputs_ if has_known else None, start)
-
-    def _fitted_attributes(
-        self, run: Ascent[HMMPoint], converged: bool, is_free: bool
-    ) -> dict[str, Any]:
-        point, model = run.point, run.point.model
-        coordinates = point.coordinates
-        if is_free:
-            coordinates = model.reordered(coordinates, point.usual_order())
-        sizes = [len(basis.prior) for basis in model.bases]
-        return self._parameter_attributes(model.to_user(coordinates)) | {
-            "log_likelihood_": float(point.statistics.log_likelihood),
-            "objective_history_": np.array(run.history[1:]) * point.data.n_rows,
-            "converged_": converged,
-            "n_iter_": run.n_steps,
-            "_n_parameters": self._count(list(model.families), sizes, model.mask),
-        }
-
-    def _warn_of(self, point: HMMPoint) -> None:
-        if self._layout["form"] == "bare" and point.model.n_states > 1:
+        self._settings["start"], start = check_start(self.start, mask, self._schema)
+        for name in fnmatch.filter(vars(self), "emission_*_"):  # families have different ones
+            delattr(self, name)
+        callbacks, has_known = callback_data(self, X, y, params), known_states is not None
+        hmm_parameters.fit_parameters(self, data, mask, has_known, start, earlier, callbacks)
+        if self._schema["form"] == "bare" and len(mask) > 1:
             checks.warn(
                 "X is a bare table, so its rows count as independent and no transitions "
                 f"were learned: the model is a mixture of regressions. {DECLARE_ORDER}",
                 NoTransitionsWarning,
             )
-        if point.n_collapsed:
-            checks.warn(
-                "A state fits its outcomes exactly, and its covariance is held at the "
-                "floor. Unless that is real, use fewer states or covariance_type='tied'.",
-                DegenerateWarning,
-            )
+        return self
 
-    def coef_table(self, X: Any, y: Any, *, known_states: Any = None) -> dict[str, Array]:
+    def _learn_data(self, X: Any, y: Any, known: Any, mask: NDArray, reset: bool) -> HMMData:
+        """Learn what X's columns and y are, and hand them to a core."""
+        self._take_settings()
+        names = column_names(y, [] if reset else self._schema["output_names"])
+        source = open_source(X, stacks=True, y=y, known_states=known)
+        source.header.check_columns(self, reset)
+        declared = declare_schema(self.get_params(deep=False), source.header)
+        declared["output_names"] = names
+        parts = training.sorted_parts(source, declared)
+        family, classes = (
+            hmm_parameters.family_of(self._settings),
+            getattr(self, "classes", None),
+        )
+        self._schema = training.learn_schema(parts, declared, family, classes)
+        self._describe_outputs()
+        return hold_sequences(training.keep_sequences(parts, self._reader(), mask), self.device)
+
+    def _take_settings(self) -> None:
+        checks.check_choice("gaps", self.gaps, GAP_POLICIES)
+        alpha = checks.check_real("alpha", self.alpha)
+        self._settings = self._emission_settings() | {"alpha": alpha}
+
+    def _describe_outputs(self) -> None:
+        self.n_outputs_ = self._schema["n_outputs"]
+        if classes := self._schema["classes"]:
+            self.classes_ = list(classes) if self._schema["has_output_axis"] else classes[0]
+
+    def _identity(self, n_states: int) -> list[Any]:
+        """Return what must stay the same for a fit to be continued."""
+        schema, settings = self._schema, self._settings
+        arrays = [schema["features"][part] for part in schema["parts"]] + schema["classes"]
+        sizes = [n_states, schema["n_outputs"], settings["family"], settings["covariance_type"]]
+        return sizes + [array.tolist() for array in arrays]
+
+    @classmethod
+    def _from_arrays(cls, X: Any, given: dict[str, Any], parameters: dict[str, Any]) -> Self:
+        for name in fnmatch.filter(parameters, "emission_*"):
+            if name != "emission_features":  # a family's further array
+                given[name] = parameters.pop(name)
+        model = cls(**hmm_parameters.count_given_states(given) | parameters)
+        mask = check_mask(model.n_components, model.transition_mask)
+        header = header_of(X, stacks=True)
+        header.check_columns(model, reset=True)
+        model._take_settings()
+        model._schema = declare_schema(model.get_params(deep=False), header, "any")
+        for name, value in hmm_parameters.given_attributes(model, given, mask).items():
+            setattr(model, name, value)
+        model._describe_outputs()
+        if model._schema["previous"]:
+            model._schema["history"] = [c.identity_history() for c in model._reader().codecs]
+        return model
+
+    def _reader(self) -> Reader:
+        return Reader(self._schema, hmm_parameters.family_of(self._settings))
+
+    def _fitted(self) -> FittedHMM:
+        return FittedHMM(self._reader(), hmm_parameters.core_model(self), self.device)
+
+    def _open(self, X: Any, **beside: Any) -> Source:
+        """Check that the model is fitted, and that X has its columns."""
+        source = open_source(X, stacks=True, **beside)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        source.header.check_columns(self, reset=False)
+        return source
+
+    def _per_row(self, X: Any, y: Any, method: RowMethod, *arguments: Any) -> Array:
+        source = training.whole_sequences(self._open(X, y=y), self._schema)
+        return self._fitted().per_row(source, "history", method, *arguments)
+
+    def _tables(self, X: Any, output: TableOutput) -> Array:
+        source = self._open(X)
+        return self._fitted().per_row(source, "inputs", FittedHMM.tables, output)
+
+    def _tallies(self, X: Any, y: Any, method: Any, sample_weight: Any = None) -> list[Any]:
+        """Return what a method of `FittedHMM` finds for each part of the data."""
+        require_y(self, y)
+        source = self._open(X, y=y, sample_weight=sample_weight)
+        tally = partial(method, self._fitted())
+        return training.whole_sequences(source, self._schema).tallies(tally)
+
+    def _evidence(self, X: Any, y: Any) -> tuple[float, int]:
+        """Return the total log-likelihood, and the number of rows with a target."""
+        return add_up(self._tallies(X, y, FittedHMM.evidence))
+
+    def _require_transitions(self) -> None:
+        check_is_fitted(self)
+        require_transitions(self._schema, len(self.start_intercept_))
+
+    def _copy_for_stream(self) -> Self:
+        self._require_transitions()
+        return deepcopy(self).set_callbacks()
+
+    def log_likelihood(self, X: Any, y: Any, *, per_row: bool = False) -> Any:
+        """Return the log-likelihood of y given X.
+
+        Parameters
+        ----------
+        X : table or stack
+        y : array-like of shape (n_rows,) or (n_sequences, n_steps)
+        per_row : bool, default=False
+            Whether to return log P(y_t | the past) for each row instead of the total.
+
+        Returns
+        -------
+        log_likelihood : float, or array of shape (n_rows,) or (n_sequences, n_steps)
+            A row is 0 where y is missing, and -inf where y is impossible.
+        """
+        if not per_row:
+            return self._evidence(X, y)[0]
+        require_y(self, y)
+        return self._per_row(X, y, FittedHMM.rows, "log_likelihood")
+
+    def state_proba(self, X: Any, y: Any = None, *, kind: str) -> Array:
+        """Return the probability of each state at each row.
+
+        Parameters
+        ----------
+        X : table or stack
+        y : array-like of shape (n_rows,) or (n_sequences, n_steps), default=None
+        kind : {"predicted", "filtered", "smoothed"}
+            Given y before the row, through the row, or all of y. Only "predicted" is
+            free of the row's own y, and so safe as a feature for predicting it.
+
+        Returns
+        -------
+        proba : array of shape (n_rows, K) or (n_sequences, n_steps, K)
+        """
+        checks.check_choice("kind", kind, ("predicted", "filtered", "smoothed"))
+        return self._per_row(X, y, FittedHMM.rows, kind)
+
+    def decode(self, X: Any, y: Any = None) -> Array:
+        """Return the likeliest path of states (Viterbi).
+
+        Parameters
+        ----------
+        X : table or stack
+        y : array-like of shape (n_rows,) or (n_sequences, n_steps), default=None
+
+        Returns
+        -------
+        states : array of shape (n_rows,) or (n_sequences, n_steps)
+        """
+        return self._per_row(X, y, FittedHMM.rows, "path")
+
+    def start_proba(self, X: Any) -> Array:
+        """Return P(first state), were each row to begin a sequence.
+
+        Parameters
+        ----------
+        X : table or stack
+            Its order is not used.
+
+        Returns
+        -------
+        proba : array of shape (n_rows, K) or (n_sequences, n_steps, K)
+        """
+        return self._tables(X, "start")[..., 0, :]
+
+    def transition_proba(self, X: Any) -> Array:
+        """Return P(state j at the row | state i at the row before), at [..., i, j].
+
+        Parameters
+        ----------
+        X : table or stack
+            Its order is not used.
+
+        Returns
+        -------
+        proba : array of shape (n_rows, K, K) or (n_sequences, n_steps, K, K)
+        """
+        self._require_transitions()
+        return self._tables(X, "transition")
+
+    def sample(self, X: Any, *, random_state: Any = None) -> tuple[Array, Array]:
+        """Simulate y and the states for these inputs.
+
+        Parameters
+        ----------
+        X : table or stack
+            Inputs stay as given, also those that were built from an earlier y.
+        random_state : int, RandomState or Generator, default=None
+            None uses the estimator's `random_state`.
+
+        Returns
+        -------
+        y, states : arrays of shape (n_rows,) or (n_sequences, n_steps)
+        """
+        random = checks.generator(self.random_state if random_state is None else random_state)
+        source = training.whole_sequences(self._open(X), self._schema)
+        y, states = self._fitted().sample(source, random)
+        return y, states
+
+    def aic(self, X: Any, y: Any) -> float:
+        """Return Akaike's information criterion; lower is better.
+
+        Parameters
+        ----------
+        X : table or stack
+        y : array-like of shape (n_rows,) or (n_sequences, n_steps)
+
+        Returns
+        -------
+        aic : float
+        """
+        return -2 * self._evidence(X, y)[0] + 2 * self._n_parameters
+
+    def bic(self, X: Any, y: Any) -> float:
+        """Return the Bayesian information criterion; lower is better.
+
+        Parameters
+        ----------
+        X : table or stack
+        y : array-like of shape (n_rows,) or (n_sequences, n_steps)
+            The sample size is the number of rows in which it is not missing.
+
+        Returns
+        -------
+        bic : float
+        """
+        total, n_labelled = self._evidence(X, y)
+        return -2 * total + self._n_parameters * float(np.log(max(1, n_labelled)))
+
+    def coef_table(self, X: Any, y: Any, *, known_states: Any = None) -> dict[str, NDArray]:
         """Return the coefficients with standard errors, ready for a DataFrame.
 
         Each row is a contrast in the units of X and y: a first state against state 0, a
@@ -282,35 +357,12 @@ class BaseHMM(HMMParameters, CallbackSupportMixin, BaseEstimator):
             prior sets it.
         """
         require_y(self, y)
-        check_is_fitted(self)
-        user, mask = self._coefficients(), self.transition_intercept_ > -np.inf
-        data = self._known_data(X, y, known_states, mask)
-        with single_threaded_blas(), np.errstate(all="ignore"):
-            kinds = {"learned": "free", "fixed": np.exp(self.start_intercept_)}
-            start = kinds.get(self._start_kind, "stationary")
-            model = self._model(data, self.alpha, mask, known_states is not None, start)
-            point: Any = model.at(model.from_user(user), data)
-            parts = [*user[:2], *(arrays[0] for arrays in user.emissions)]
-            found = contrasts(point, parts, has_transitions=self._layout["form"] != "bare")
-            return tabulate(
-                found,
-                self._feature_names(),
-                self._target_names(output_names(y, self.n_outputs_)),
-            )
-
-    def _known_data(self, X: Any, y: Any, known_states: Any, mask: Array) -> HMMData:
-        """Hold the training data again, in float64, as differences of gradients need."""
-        if is_dask(X):
-            return dask_hmm.known_data(self, X, y, known_states, mask)
-        table = self._table(X)
-        sequences = self._sequences(table, y)
-        sequences = with_known_states(sequences, known_states, table.leading, mask)
-        return hold_sequences(sequences, self.device, double=True)
-
-    def _feature_names(self) -> list[list[str]]:
-        """Name the features of the start, the transitions and the emissions."""
-        numbered = [f"x{j}" for j in range(self.n_features_in_)]
-        names = np.array(getattr(self, "feature_names_in_", numbered), object)
-        return [
-            names[self._layout["features"][part]].tolist() for part in self._layout["parts"]
-        ]
+        parts = training.sorted_parts(
+            self._open(X, y=y, known_states=known_states), self._schema
+        )
+        kept = training.keep_sequences(
+            parts, self._reader(), self.transition_intercept_ > -np.inf
+        )
+        data = hold_sequences(kept, self.device, double=True)  # for differences of gradients
+        outputs = output_names(y, self.n_outputs_)
+        return hmm_parameters.contrast_table(self, data, known_states is not None, outputs)

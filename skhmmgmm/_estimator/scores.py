@@ -2,31 +2,35 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.exceptions import UndefinedMetricWarning
 
-from skhmmgmm._data.columns import factorize
-from skhmmgmm._data.targets import encode
-from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._runtime.arrays import add_up
 
 
 def sum_misses(
-    columns: list[Any], all_classes: list[Array], predicted: list[Array], weights: Array | None
-) -> tuple[float, ...]:
-    """Return the weight of the rows with a label, and of those with a wrong code."""
+    truths: list[NDArray], predicted: list[NDArray], weights: NDArray | None
+) -> tuple[float, float]:
+    """Return the weight of the rows with any label, and of those with any wrong one."""
     labelled, wrong = np.zeros((2, len(predicted[0])), bool)
-    for column, classes, guesses in zip(columns, all_classes, predicted, strict=True):
-        codes, values = factorize(column)
-        known = {label: code for code, label in enumerate(classes.tolist())}
-        truth = np.array([known.get(value, -1) for value in [*values.tolist(), None]])
-        is_new = len(values) and truth.max() < 0
-        if is_new and isinstance(values[0], str) != isinstance(classes[0], str):
-            encode(column, classes)  # text against numbers is an error, not a score of 0
-        labelled |= codes >= 0
-        wrong |= (codes >= 0) & (truth.take(codes) != guesses)
-    return tuple(own.sum() if weights is None else weights @ own for own in (labelled, wrong))
+    for truth, guesses in zip(truths, predicted, strict=True):
+        is_known = ~np.isnan(truth)
+        labelled |= is_known
+        wrong |= is_known & (truth != guesses)
+    if weights is None:
+        return float(np.count_nonzero(labelled)), float(np.count_nonzero(wrong))
+    return weights @ labelled, weights @ wrong
+
+
+def accuracy(parts: Iterable[tuple[float, float]]) -> float:
+    """Return the share of the labelled weight that is predicted right."""
+    total, missed = add_up(parts)
+    if not total:
+        raise ValueError("No row has both a label and a weight, so there is no accuracy.")
+    return float((total - missed) / total)
 
 
 class Errors(NamedTuple):
@@ -39,7 +43,7 @@ class Errors(NamedTuple):
     missed: float
 
 
-def sum_errors(truth: Array, predicted: Array, weights: Array | None) -> Errors:
+def sum_errors(truth: NDArray, predicted: NDArray, weights: NDArray | None) -> Errors:
     """Sum over the rows where `truth` is not NaN."""
     known = ~np.isnan(truth)
     truth, predicted = truth[known], predicted[known]
@@ -64,7 +68,7 @@ def r_squared(parts: Iterable[Errors]) -> float:
     return float(1 - missed.sum() / spread if spread else not missed.any())
 
 
-def _mean(values: Array, weights: Array) -> float:
+def _mean(values: NDArray, weights: NDArray) -> float:
     """Return the mean, exactly if the values are equal."""
     origin = values[weights.argmax()]
     return float(origin + weights @ (values - origin) / weights.sum())

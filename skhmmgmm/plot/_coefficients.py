@@ -5,10 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from skhmmgmm._data.layout import PARTS
+from skhmmgmm._data.schema import PARTS
 from skhmmgmm._data.targets import output_names
 from skhmmgmm._estimator.checks import check_choice
 from skhmmgmm._estimator.coef_table import tabulate
+from skhmmgmm._estimator.hmm_parameters import coefficients, feature_names, target_names
 from skhmmgmm._estimator.unwrap import transformed
 from skhmmgmm._model.information import Contrast
 from skhmmgmm._runtime.arrays import Array
@@ -178,10 +179,10 @@ class CoefficientDisplay(Display):
 
 def _estimates(model: Any) -> dict[str, Array]:
     """Return `coef_table` up to its estimates, which need no data."""
-    start, transition, emissions = model._coefficients()
+    start, transition, emissions = coefficients(model)
     parts = [
-        start[: model._start_kind == "learned"],
-        transition[: 0 if model._layout["form"] == "bare" else None],
+        start[: model._settings["start"] == "learned"],
+        transition[: 0 if model._schema["form"] == "bare" else None],
     ]
     contrasts = []
     for part, groups in enumerate(parts + [arrays[0] for arrays in emissions]):
@@ -193,7 +194,7 @@ def _estimates(model: Any) -> dict[str, Array]:
                 coef = coef - coef[reference]
             unknown = np.full(coef.shape[1], np.nan)
             contrasts += [Contrast(part, group, own, coef[own], unknown) for own in targets]
-    names = model._feature_names(), model._target_names(output_names(None, model.n_outputs_))
+    names = feature_names(model), target_names(model, output_names(None, model.n_outputs_))
     table = tabulate(contrasts, *names)
     return {name: table[name] for name in ("part", "state", "target", "feature", "estimate")}
 

@@ -48,7 +48,9 @@ class ConvergenceDisplay(Display):
             history, name = model.lower_bounds_, "log-likelihood per row"
         else:
             history = getattr(model, "objective_history_", [])
-            name = "log-likelihood + log-prior" if model.alpha else "log-likelihood"
+            name = (
+                "log-likelihood + log-prior" if model._settings["alpha"] else "log-likelihood"
+            )
         if not len(history):
             raise ValueError(
                 "The model has taken no iterations, since its parameters were given. Call "

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skhmmgmm._data.columns import as_times, factorize, is_from
-from skhmmgmm._data.layout import DECLARE_ORDER
+from skhmmgmm._data.columns import factorize
+from skhmmgmm._data.schema import DECLARE_ORDER
 from skhmmgmm._data.table import Table
+from skhmmgmm._data.times import as_times
 from skhmmgmm._estimator.unwrap import transformed
 from skhmmgmm._runtime.arrays import Array
 from skhmmgmm.plot._source import input_names, known_names, take
@@ -24,8 +25,9 @@ class OneSequence(NamedTuple):
 
 def pick_sequence(model: Any, steps: list[Any], X: Any, y: Any, sequence: Any) -> OneSequence:
     """Return the sequence with this id, or place in a stack; None is the first."""
-    table = model._table(transformed(X, steps))
-    columns = model._target_columns(y, table)
+    table = Table(transformed(X, steps), stacks=True)
+    table.check_columns(model, reset=False)
+    columns = model._reader().columns(table, y)
     if len(table.leading) == 2:
         count, length = table.leading
         if sequence not in (None, *range(count)):
@@ -33,7 +35,7 @@ def pick_sequence(model: Any, steps: list[Any], X: Any, y: Any, sequence: Any) -
         rows = np.arange(length) + length * int(sequence or 0)
         own = take(table.values, rows)[None], take(y, rows[:1] // length)
         return OneSequence(*own, [take(c, rows) for c in columns], np.arange(length), "step")
-    if not model._layout["time"]:
+    if not model._schema["time"]:
         raise ValueError(f"X is a bare table, so it has no sequence to draw. {DECLARE_ORDER}")
 
     names = known_names(model, steps)
@@ -47,12 +49,12 @@ def pick_sequence(model: Any, steps: list[Any], X: Any, y: Any, sequence: Any) -
                 return Table(X).column(given_names.index(name)), name
         return table.column(position), names[position]
 
-    rows = _rows_of([original(j)[0] for j in model._layout["ids"]], sequence, table.n_rows)
-    column, time_name = original(*model._layout["time"])
+    rows = _rows_of([original(j)[0] for j in model._schema["ids"]], sequence, table.n_rows)
+    column, time_name = original(*model._schema["time"])
     try:
         times = _on_axis(take(column, rows))
     except ValueError:  # it is a transformer that makes times of this column
-        times = _on_axis(take(table.column(*model._layout["time"]), rows))
+        times = _on_axis(take(table.column(*model._schema["time"]), rows))
     order = np.argsort(times, kind="stable")
     rows = rows[order]
     own = take(table.values, rows), take(y, rows)
@@ -80,7 +82,7 @@ def _rows_of(ids: list[Any], sequence: Any, n_rows: int) -> Array:
 
 def _on_axis(column: Any) -> Array:
     """Return numbers or times as an axis takes them; durations become seconds."""
-    if is_from("pandas", column, "Series") and hasattr(column.array, "to_timestamp"):
+    if hasattr(getattr(column, "array", None), "to_timestamp"):
         column = column.dt.to_timestamp()
     times = as_times(column)
     if times is None or np.isnan(times.ticks).any():

@@ -128,13 +128,15 @@ class StateDisplay(Display):
         model, steps = fitted_model(estimator, *HMMS)
         own = pick_sequence(model, steps, X, y, sequence)
         proba = to_numpy(model.state_proba(own.X, own.y, kind=kind))
-        outcomes = [model._encode(column, j) for j, column in enumerate(own.columns)]
+        outcomes = [
+            c.encode(y) for c, y in zip(model._reader().codecs, own.columns, strict=True)
+        ]
         return cls(
             times=own.times,
             outcomes=np.column_stack(outcomes),
             proba=proba.reshape(len(own.times), -1),
             output_names=output_names(y, model.n_outputs_),
-            classes=model._each(model.classes_) if hasattr(model, "classes_") else None,
+            classes=model._schema["classes"] or None,
             time_name=own.time_name,
             kind=kind,
         ).plot(ax)

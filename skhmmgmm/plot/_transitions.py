@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
 from scipy import sparse
 
-from skhmmgmm._data.columns import factorize, is_from
+from skhmmgmm._data.columns import factorize
 from skhmmgmm._data.table import Table
 from skhmmgmm._estimator.unwrap import transformed
 from skhmmgmm._runtime.arrays import Array, to_numpy
@@ -172,9 +173,9 @@ def _grid(column: Any) -> tuple[Array, Array]:
 
 def _with_column(rows: Any, donors: Any, position: int) -> Any:
     """Give rows one column of as many others."""
-    if is_from("polars", rows, "DataFrame"):
+    if is_polars_dataframe(rows):
         return rows.with_columns(donors.to_series(position))
-    if is_from("pandas", rows, "DataFrame"):
+    if is_pandas_dataframe(rows):
         rows = rows.reset_index(drop=True)
         rows.isetitem(position, donors.iloc[:, position].array)
         return rows

@@ -98,6 +98,9 @@ def test_every_classifier_method(classifier, scattered):
     assert_same(classifier.bic(lazy, lazy_y), classifier.bic(table, y))
     for scorer in log_likelihood_scorer, one_step_accuracy_scorer:
         assert_same(scorer(classifier, lazy, lazy_y), scorer(classifier, table, y))
+    is_new = table["time"] == 7
+    hits = classifier.predict(table, y.mask(is_new)) == y.mask(is_new, "dog")
+    assert_same(classifier.score(lazy, cut(y.mask(is_new, "dog"), 9)), hits.mean())
     weights = (table["id"] < 2) * table["time"]  # some parts have no weight at all
     assert_same(classifier.score(lazy, y, cut(weights, 9)), classifier.score(table, y, weights))
 

@@ -39,18 +39,15 @@ class DaskHMMData:
         Kept, since they are read on every pass. No sequence spans two.
     hold : callable
         Hands `Sequences` to a core, on the worker.
-    require : callable
-        Returns the list that it is given, or raises if that is empty: there are no rows.
     """
 
     def __init__(
         self,
         parts: Partitions,
         hold: Callable[[Sequences], HeldSequences],
-        require: Callable[[Any], Any],
     ) -> None:
         self.parts, self._hold = parts, hold
-        found = require(parts.map(partial(_describe, hold)).present())
+        found = parts.map(partial(_describe, hold)).present()
         n_rows, n_sequences, dtypes, lows, highs = zip(*found, strict=True)
         self.n_rows, self.n_sequences, self.dtype = sum(n_rows), sum(n_sequences), min(dtypes)
         self._ranges = np.fmin.reduce(lows), np.fmax.reduce(highs)

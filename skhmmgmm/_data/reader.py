@@ -1,0 +1,107 @@
+"""Reading X and y by a schema, into the sequences that a core takes."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skhmmgmm._backends.hmm import Sequences
+from skhmmgmm._data.codec import Codec
+from skhmmgmm._data.columns import as_column, by_position
+from skhmmgmm._data.labels import Labels
+from skhmmgmm._data.ordering import Order
+from skhmmgmm._data.outcomes import Outcomes
+from skhmmgmm._data.schema import Schema, order_rows, sort_rows
+from skhmmgmm._data.table import Table
+from skhmmgmm._data.targets import column_names, stack_columns, target_columns
+from skhmmgmm._runtime.arrays import Array
+
+# How much of X a result needs: the features, also their order, or also the past targets.
+Needs = Literal["inputs", "order", "history"]
+
+_NAN = np.array([np.nan]).tobytes()
+
+
+class Reader:
+    """Turns the user's data into a core's, and a core's outputs into the user's.
+
+    Parameters
+    ----------
+    schema : Schema
+    family : object with `support` and `name`, or None if the outputs are labels
+    """
+
+    def __init__(self, schema: Schema, family: Any) -> None:
+        self.schema = schema
+        self.codecs: list[Codec] = (
+            [Labels(classes) for classes in schema["classes"]]
+            if family is None
+            else [Outcomes(family.support, family.name)] * schema["n_outputs"]
+        )
+
+    def sequences(
+        self, table: Table, y: Any, needs: Needs = "history", order: Order | None = None
+    ) -> Sequences:
+        """Read X, whose `order` may be known, and y; without y, `previous_label_col`."""
+        schema = self.schema
+        matrix, columns, _ = table.numbers(schema["features"], False)
+        if needs == "inputs":
+            order = Order(None, np.array([0, table.n_rows]))
+        elif order is None:
+            order = order_rows(table, sort_rows(table, schema), schema)
+        if y is not None:
+            targets = self.targets(table, y)
+        elif schema["previous"] and needs == "history":
+            targets = self._past_targets(table, order)
+        else:
+            targets = self._no_targets(table.n_rows)
+        return Sequences(matrix, columns, targets, *order)
+
+    def example(self) -> Sequences:
+        """Return one row of zeros with no targets."""
+        n_features = len(self.schema["features"])
+        X, columns = np.zeros((1, n_features)), np.arange(n_features)
+        return Sequences(X, columns, self._no_targets(1), None, np.arange(2))
+
+    def columns(self, table: Table, y: Any) -> list[Any]:
+        """Return y's columns as the user holds them."""
+        column_names(y, self.schema["output_names"])
+        return target_columns(y, table.leading, n_outputs=len(self.codecs))[0]
+
+    def targets(self, table: Table, y: Any) -> NDArray:
+        """Return y as targets (n_rows, n_outputs)."""
+        pairs = zip(self.codecs, self.columns(table, y), strict=True)
+        return stack_columns([codec.encode(column) for codec, column in pairs])
+
+    def previous_values(self, table: Table, rows: NDArray[np.intp]) -> list[Any]:
+        """Return some rows of each previous-label column."""
+        return [by_position(as_column(table.column(j)))[rows] for j in self.schema["previous"]]
+
+    def _past_targets(self, table: Table, order: Order) -> NDArray[np.float64]:
+        """Give each row the targets that its successor reports; the last rows get NaN."""
+        earlier, later = order.successive_rows()
+        targets = np.full((table.n_rows, len(self.codecs)), np.nan)
+        for output, values in enumerate(self.previous_values(table, later)):
+            history = self.schema["history"][output]
+            targets[earlier, output] = self.codecs[output].encode_history(values, history)
+        return targets
+
+    def _no_targets(self, n_rows: int) -> NDArray[np.float64]:
+        return np.ndarray((n_rows, len(self.codecs)), np.float64, _NAN, strides=(0, 0))
+
+    def decode(self, targets: list[NDArray]) -> NDArray:
+        """Turn each output's targets into y."""
+        columns = [codec.decode(t) for codec, t in zip(self.codecs, targets, strict=True)]
+        if not self.schema["has_output_axis"]:
+            return columns[0]
+        if len({column.dtype.kind for column in columns}) > 1:
+            columns = [column.astype(object) for column in columns]
+        return np.stack(columns, axis=1)
+
+    def split(self, proba: Array) -> list[Array]:
+        """Cut apart the outputs' class probabilities, which lie side by side."""
+        outputs, first = [], 0
+        for classes in self.schema["classes"]:
+            outputs.append(proba[..., first : first + len(classes)])
+            first += len(classes)
+        return outputs
