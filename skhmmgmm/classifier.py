@@ -52,7 +52,7 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         All the labels (for several outputs, a list for each). Needed if y has missing
         labels, or a training fold can lack a class.
     n_init : "auto" or int, default="auto"
-        How many starts race. "auto" grows with K.
+        How many starting points the search compares. "auto" grows with K.
     max_iter : int, default=1000
         The most accepted updates of any one start.
     tol : float, default=1e-8

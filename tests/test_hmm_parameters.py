@@ -196,6 +196,12 @@ def test_bad_parameters_are_refused(kind, arrays, message):
         kind.from_parameters(X, **{"emission_intercept": np.eye(2)} | arrays, **COLUMNS)
 
 
+@pytest.mark.parametrize("kind", [ConditionalHMMClassifier, ConditionalHMMRegressor])
+def test_an_array_that_the_model_lacks_is_refused(kind):
+    with pytest.raises(TypeError, match="emission_weights"):
+        kind.from_parameters(X, emission_intercept=np.eye(2), emission_weights=np.eye(2))
+
+
 def test_samples_follow_each_row_s_tables_across_blocks(monkeypatch):
     monkeypatch.setattr("skhmmgmm._model.simulation._BLOCK_NUMBERS", 1000)
     random = np.random.default_rng(0)

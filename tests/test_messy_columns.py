@@ -79,6 +79,10 @@ def test_ids_of_any_type_stay_apart(name, holder):
     assert_same_sequences(with_column("id", COLUMN_HOLDERS[holder](ids) if holder else ids))
 
 
+def test_polars_objects_are_ids():
+    assert_same_sequences(with_column("id", pl.Series(VALUES["UUIDs"][IDS], dtype=pl.Object)))
+
+
 def test_large_ids_in_lists_stay_apart_beside_floats():
     X = [[2**60 + int(key), *rest] for key, *rest in CLEAN.tolist()]
     model = classifier(**POSITIONS).fit(X, LABELS)

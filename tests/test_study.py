@@ -133,6 +133,11 @@ MISSING = np.where(GAPS, np.nan, LABELS)
         (classifier(), WORDS, with_previous(WORDS, fill_value="anything")),
         (classifier(), WORDS, pl.from_pandas(with_previous(WORDS))),
         (classifier(), LABELS, with_previous(pd.Categorical(WORDS))),
+        (
+            classifier(),
+            LABELS,
+            pl.from_pandas(with_previous(LABELS)).cast({"previous": pl.Decimal(9)}),
+        ),
         (classifier(), LABELS, X.assign(previous=np.roll(LABELS, 1))),
         (classifier(classes=range(3)), MISSING, with_previous(MISSING)),
         (classifier(classes=range(3)), MISSING, with_previous(MISSING).fillna(-1)),

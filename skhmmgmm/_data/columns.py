@@ -131,6 +131,8 @@ def factorize(column: Any) -> Factors:
 
 def _ranked(series: nw.Series[Any]) -> Factors:
     dtype = series.dtype
+    if dtype == nw.Object:  # such as UUIDs, which Polars cannot sort
+        return factorize(objects(series.to_list()))
     series = series.cast(nw.String) if dtype in (nw.Categorical, nw.Enum) else series
     codes = np.nan_to_num(series.rank("dense").to_numpy()).astype(np.intp) - 1
     rows = np.zeros(codes.max(initial=-1) + 2, np.intp)

@@ -1,4 +1,4 @@
-"""Cutting and joining the parts of Dask input, which are data in memory."""
+"""Cutting and joining the partitions of Dask input, each of which is in memory."""
 
 import datetime
 import zlib
@@ -8,18 +8,17 @@ from typing import Any, TypeAlias
 from uuid import UUID
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from skhmmgmm._data.columns import as_array, factorize
 from skhmmgmm._data.table import Table
-from skhmmgmm._runtime.arrays import Array
 
 # Some rows of "X" and of what goes beside it, such as "y". None and scalars stand for all.
 Piece: TypeAlias = dict[str, Any]
-Part: TypeAlias = Piece
 
 
-def take(values: Any, rows: slice | Array) -> Any:
+def take(values: Any, rows: slice | NDArray[np.intp]) -> Any:
     """Return some rows of an array, a sparse matrix, or a pandas Series or frame."""
     if not hasattr(values, "iloc"):
         return (sparse.csr_array(values) if sparse.issparse(values) else values)[rows]
@@ -38,60 +37,59 @@ def _pruned(column: Any) -> Any:
     return column.cat.remove_unused_categories() if column.dtype == "category" else column
 
 
-def concat(pieces: list[Any]) -> Any:
-    """Put pieces of one kind end to end."""
-    if len(pieces) == 1:
-        return pieces[0]
-    if hasattr(pieces[0], "iloc"):
+def concat(slices: list[Any]) -> Any:
+    """Put slices of one kind end to end."""
+    if len(slices) == 1:
+        return slices[0]
+    if hasattr(slices[0], "iloc"):
         import pandas as pd
 
-        # Labels that were categories in one part may be plain values in another.
-        labelled = (own if hasattr(own, "iloc") else pd.Series(own) for own in pieces)
-        return pd.concat(labelled, ignore_index=True)
-    if sparse.issparse(pieces[0]):
-        return sparse.vstack(pieces, "csr")
-    return np.concat(list(map(as_array, pieces)))
+        return pd.concat(slices, ignore_index=True)
+    if sparse.issparse(slices[0]):
+        return sparse.vstack(slices, "csr")
+    return np.concat(list(map(as_array, slices)))
 
 
-def joined(parts: list[Part]) -> Part:
-    """Put parts end to end."""
+def joined(pieces: list[Piece]) -> Piece:
+    """Put pieces end to end."""
     return {
-        name: concat([part[name] for part in parts]) if np.ndim(own) else own
-        for name, own in parts[0].items()
+        name: concat([piece[name] for piece in pieces]) if np.ndim(values) else values
+        for name, values in pieces[0].items()
     }
 
 
-def by_sequence(ids: list[int], count: int, part: Part) -> dict[int, Part]:
-    """Deal a part's rows out among `count` others, by their ids in these columns alone."""
+def by_sequence(ids: list[int], count: int, piece: Piece) -> dict[int, Piece]:
+    """Cut a piece into up to `count` numbered ones, by a hash of the ids in these columns."""
     from pandas.util import hash_array
 
-    table = Table(part["X"])
-    mixed = np.zeros(table.n_rows, np.uint64)
+    table = Table(piece["X"])
+    hashes = np.zeros(table.n_rows, np.uint64)
     for position in ids:
         codes, values = factorize(table.column(position))
-        marks = np.append(_marks(values), 0.0) + 0.0  # for missing ids, and -0.0
-        mixed = mixed * np.uint64(31) + hash_array(marks).take(codes)
-    homes = (mixed % np.uint64(count)).astype(np.min_scalar_type(count))
-    order = homes.argsort(kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(homes.take(order))) + 1)
+        keys = np.append(_hash_keys(values), 0.0) + 0.0  # for missing ids, and -0.0
+        hashes = hashes * np.uint64(31) + hash_array(keys).take(codes)
+    destinations = (hashes % np.uint64(count)).astype(np.min_scalar_type(count))
+    order = destinations.argsort(kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(destinations.take(order))) + 1)
     return {
-        int(homes[rows[0]]): {
-            name: take(own, rows) if np.ndim(own) else own for name, own in part.items()
+        int(destinations[rows[0]]): {
+            name: take(values, rows) if np.ndim(values) else values
+            for name, values in piece.items()
         }
         for rows in groups
     }
 
 
-def _marks(ids: Array) -> Array:
+def _hash_keys(ids: NDArray) -> NDArray[np.float64]:
     """Return floats that are equal for equal ids, in any dtype and in any process."""
     import pandas as pd
 
     if ids.dtype.kind in "biuf":
         return ids.astype(np.float64)
-    return np.fromiter(map(_mark, pd.Index(ids, tupleize_cols=False)), np.float64, len(ids))
+    return np.fromiter(map(_hash_key, pd.Index(ids, tupleize_cols=False)), np.float64, len(ids))
 
 
-def _mark(value: Any) -> float:
+def _hash_key(value: Any) -> float:
     import pandas as pd
 
     if isinstance(value, str | bytes | UUID | pd.Period):
@@ -101,5 +99,5 @@ def _mark(value: Any) -> float:
     if isinstance(value, datetime.date):
         return pd.Timestamp(value).timestamp()
     if isinstance(value, tuple):
-        return sum((place + 1) * _mark(item) for place, item in enumerate(value))
+        return sum((place + 1) * _hash_key(item) for place, item in enumerate(value))
     return 0.0  # its text and its hash may differ between processes

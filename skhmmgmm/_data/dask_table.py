@@ -11,7 +11,8 @@ from scipy import sparse
 
 from skhmmgmm._backends.dask.partitions import Partitions, partitions_of
 from skhmmgmm._data.columns import as_array
-from skhmmgmm._data.dask_parts import Part, by_sequence, concat, joined, take
+from skhmmgmm._data.dask_parts import Piece as Part
+from skhmmgmm._data.dask_parts import by_sequence, concat, joined, take
 from skhmmgmm._data.part import check_weights
 from skhmmgmm._data.table import Table
 from skhmmgmm._runtime.arrays import Array, is_dask

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skhmmgmm._data.codec import FILLED_IN, NOT_SHIFTED
 from skhmmgmm._data.columns import Factors, as_column, factorize, is_missing, objects
 from skhmmgmm._data.limits import MOST_CLASSES
 from skhmmgmm._data.ordering import Order
+from skhmmgmm._data.targets import FILLED_IN, NOT_SHIFTED
 
 # So many distinct values pass for classes, however they lie.
 _FEW_CLASSES = 20
 
 
 class Labels:
-    """A `Codec` whose targets are positions in the sorted `classes`."""
+    """A codec whose targets are positions in the sorted `classes`."""
 
     def __init__(self, classes: NDArray) -> None:
         self.classes = classes
@@ -28,6 +28,7 @@ class Labels:
         return {label: code for code, label in enumerate(self.classes.tolist())}
 
     def encode(self, column: Any) -> NDArray:
+        """Return a column's targets; refuse values that the model cannot have."""
         column, classes = as_column(column), self.classes
         if (
             type(column) is np.ndarray
@@ -46,6 +47,7 @@ class Labels:
         return float(code)
 
     def encode_for_score(self, column: Any) -> tuple[NDArray, NDArray]:
+        """Return targets as truth and as history; an unknown value is wrong, and missing."""
         labels = factorize(column)
         values = labels.values.tolist()
         is_new = values and not any(value in self._codes for value in values)
@@ -68,6 +70,7 @@ class Labels:
         return list(zip(values[places].tolist(), (before - 1).tolist(), strict=True))
 
     def learn_history(self, summaries: list[Any]) -> dict[str, Any]:
+        """Check that the summarised column is the shifted output, and return its map."""
         pairs = dict.fromkeys(pair for summary in summaries for pair in summary)
         labelled = [(value, code) for value, code in pairs if code >= 0]
         mapping = dict(labelled)
@@ -83,9 +86,11 @@ class Labels:
         return {"values": objects([*mapping, *markers]), "codes": codes}
 
     def identity_history(self) -> dict[str, Any]:
+        """Return the map of a column that holds y's values as they are."""
         return {"values": self.classes, "codes": np.arange(len(self.classes), dtype=float)}
 
     def encode_history(self, previous: Any, history: dict[str, Any]) -> NDArray:
+        """Return the targets that previous-label values stand for."""
         known = dict(zip(history["values"].tolist(), history["codes"], strict=True))
         try:
             return _recode(factorize(previous), known)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skhmmgmm._data.codec import FILLED_IN, NOT_SHIFTED
 from skhmmgmm._data.columns import as_numbers, is_missing, objects
 from skhmmgmm._data.ordering import evenly_spread
+from skhmmgmm._data.targets import FILLED_IN, NOT_SHIFTED
 from skhmmgmm.families import Support
 
 _PREVIOUS = "previous_label_col"
@@ -15,7 +15,7 @@ _REAL_LINE = Support()
 
 
 class Outcomes:
-    """A `Codec` whose targets are y's numbers, within the support of the family so named."""
+    """A codec, like `Labels`, whose targets are y's numbers, within a family's support."""
 
     def __init__(self, support: Support, family_name: str) -> None:
         self._support, self._family_name = support, family_name
@@ -67,7 +67,7 @@ class Outcomes:
         return np.array([given[rows], earlier[rows], current[rows]])
 
     def learn_history(self, summaries: list[Any]) -> dict[str, Any]:
-        """The column may be in other units, as a scaler leaves it."""
+        """Find the column's units, which a scaler may have changed."""
         rows = np.concat(summaries, axis=1)
         is_filled_in = np.isnan(rows[1])
         given, earlier, current = rows[:, ~is_filled_in]

@@ -1,12 +1,12 @@
 """Reading X and y by a schema, into the sequences that a core takes."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skhmmgmm._backends.hmm import Sequences
-from skhmmgmm._data.codec import Codec
 from skhmmgmm._data.columns import as_column, by_position
 from skhmmgmm._data.labels import Labels
 from skhmmgmm._data.ordering import Order
@@ -25,6 +25,9 @@ _NAN = np.array([np.nan]).tobytes()
 class Reader:
     """Turns the user's data into a core's, and a core's outputs into the user's.
 
+    Each output has a codec, which turns it into targets: real numbers, with NaN where y is
+    missing. The codec's history is a plain dict that maps a previous-label column to them.
+
     Parameters
     ----------
     schema : Schema
@@ -33,7 +36,7 @@ class Reader:
 
     def __init__(self, schema: Schema, family: Any) -> None:
         self.schema = schema
-        self.codecs: list[Codec] = (
+        self.codecs: Sequence[Labels | Outcomes] = (
             [Labels(classes) for classes in schema["classes"]]
             if family is None
             else [Outcomes(family.support, family.name)] * schema["n_outputs"]
@@ -44,7 +47,7 @@ class Reader:
     ) -> Sequences:
         """Read X, whose `order` may be known, and y; without y, `previous_label_col`."""
         schema = self.schema
-        matrix, columns, _ = table.numbers(schema["features"], False)
+        matrix, columns, _ = table.numbers(schema["features"], allow_missing=False)
         if needs == "inputs":
             order = Order(None, np.array([0, table.n_rows]))
         elif order is None:

@@ -5,10 +5,9 @@ For Dask, functions run later and elsewhere: they must pickle, and may not refer
 estimator or to anything else that a later fit changes.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
-
-import numpy as np
+from collections.abc import Callable
+from copy import copy
+from typing import Any, Self
 
 from skhmmgmm._backends.devices import like_input
 from skhmmgmm._data.dask_source import DaskSource, stand_in
@@ -17,78 +16,58 @@ from skhmmgmm._data.table import Table
 from skhmmgmm._runtime.arrays import Array, is_dask
 
 
-class Source(Protocol):
-    """One or more parts, each with some rows of positive weight.
+class Source:
+    """Data in memory, as one part. `DaskSource` has the same methods for many.
 
     Attributes
     ----------
     header : Table
-        Has X's columns, and perhaps none of its values.
+        Has X's columns; for Dask, none of its values.
     """
 
-    header: Table
+    def __init__(self, X: Any, stacks: bool, beside: dict[str, Any]) -> None:
+        self._X, self.header = X, Table(X, stacks)
+        self._part = Part(self.header, **beside)
 
-    def grouped(self, ids: list[int], keep: bool = False) -> "Source":
+    def grouped(self, ids: list[int], keep: bool = False) -> Self:
         """Bring rows that agree in these columns into one part; `keep` it for many passes."""
+        return self
 
-    def map(self, function: Callable[[Any], Any]) -> "Source":
+    def map(self, function: Callable[[Any], Any]) -> Self:
         """Replace each part by a function of it, for `tallies` and `keep` to read."""
+        source = copy(self)
+        source._part = function(self._part)
+        return source
 
     def tallies(self, function: Callable[[Any], Any]) -> list[Any]:
-        """Compute a small result for each part."""
+        """Compute a small result for each part that has rows of positive weight."""
+        return [function(self._part)]
 
     def keep(self, function: Callable[[Any], Any], compact: Callable[[Any], Any]) -> Any:
         """Compute a large result for each part once, for a core to hold.
 
-        Returns the result itself for data in memory. Otherwise returns `Partitions`,
-        which store what `compact` makes of each: a copy that is quick to read again.
+        Dask returns `Partitions`, which store what `compact` makes of each result: a
+        copy that is quick to read again.
         """
+        return function(self._part)
 
-    def per_row(
-        self,
-        function: Callable[[Part, Any], Sequence[Array]],
-        example: Callable[[], Sequence[Array]],
-        random: np.random.Generator | None = None,
-    ) -> list[Array]:
+    def per_row(self, function: Any, example: Any, random: Any = None) -> list[Array]:
         """Return arrays in the order and shape of X's rows, held as X is: lazy for Dask.
 
-        `function` takes a part and a generator (None without `random`), and returns
-        arrays with an entry for each row of its table. `example` returns such arrays for
-        any rows, since lazy results must declare their dtypes and shapes beforehand.
+        `function(part, random)` returns arrays with an entry for each row of the part's
+        table. `example()` returns such arrays for any rows, since lazy results must declare
+        their dtypes and shapes beforehand.
         """
+        arrays = function(self._part, random)
+        return [like_input(self.header.unflattened(array), self._X) for array in arrays]
 
 
 def open_source(X: Any, stacks: bool = False, **beside: Any) -> Source:
     """Wrap X and `Part`'s y, sample_weight or known_states; `stacks` allows a 3-D X."""
-    return DaskSource(X, stacks, beside) if is_dask(X) else _in_memory(X, stacks, beside)
+    kind: Any = DaskSource if is_dask(X) else Source
+    return kind(X, stacks, beside)
 
 
 def header_of(X: Any, stacks: bool = False) -> Table:
     """Return a table with X's columns, without computing a Dask X."""
     return Table(stand_in(X) if is_dask(X) else X, stacks)
-
-
-def _in_memory(X: Any, stacks: bool, beside: dict[str, Any]) -> Source:
-    table = Table(X, stacks)
-    return _MemorySource(X, table, Part(table, **beside))
-
-
-class _MemorySource:
-    def __init__(self, X: Any, header: Table, part: Any) -> None:
-        self._X, self.header, self._part = X, header, part
-
-    def grouped(self, ids: list[int], keep: bool = False) -> Source:
-        return self
-
-    def map(self, function: Callable[[Any], Any]) -> Source:
-        return _MemorySource(self._X, self.header, function(self._part))
-
-    def tallies(self, function: Callable[[Any], Any]) -> list[Any]:
-        return [function(self._part)]
-
-    def keep(self, function: Callable[[Any], Any], compact: Callable[[Any], Any]) -> Any:
-        return function(self._part)
-
-    def per_row(self, function: Any, example: Any, random: Any = None) -> list[Array]:
-        arrays = function(self._part, random)
-        return [like_input(self.header.unflattened(array), self._X) for array in arrays]

@@ -23,7 +23,7 @@ class Features(NamedTuple):
 
     matrix: Array
     columns: NDArray[np.intp]
-    has_gaps: bool
+    has_missing: bool
 
 
 class Table:
@@ -150,7 +150,7 @@ class Table:
             return self.values[:, [position]].toarray()[:, 0]
         return to_numpy(self.values[:, position])
 
-    def numbers(self, columns: NDArray[np.intp], allow_gaps: bool) -> Features:
+    def numbers(self, columns: NDArray[np.intp], allow_missing: bool) -> Features:
         """Return the features, checked to be real and finite or, if allowed, NaN."""
         matrix, places = self.values, columns
         if is_torch_array(matrix):
@@ -166,7 +166,7 @@ class Table:
         has_nan, has_infinity = _scan(matrix, places)
         for found, what, remedy in (
             (has_infinity, "infinity", "Replace or drop such values."),
-            (None if allow_gaps else has_nan, "NaN", _FILL),
+            (None if allow_missing else has_nan, "NaN", _FILL),
         ):
             if found is not None and found.any():
                 name = self.name(columns[found.argmax()])

@@ -12,6 +12,16 @@ from skhmmgmm._data.limits import MOST_OUTPUTS
 from skhmmgmm._data.part import Part
 from skhmmgmm._model.paths import first_forbidden
 
+NOT_SHIFTED = (
+    "previous_label_col does not match y shifted by one row within each sequence. A "
+    "column that holds the row's own label would leak it into the prediction. Build it "
+    "in time order, as df.groupby(id)[label].shift() does, after any rows are dropped."
+)
+FILLED_IN = (
+    "previous_label_col has a label or outcome where y, one row earlier, is missing. "
+    "Predictions would take it as observed. Leave it missing there too."
+)
+
 
 def target_columns(
     y: Any, leading: tuple[int, ...], name: str = "y", n_outputs: int | None = None

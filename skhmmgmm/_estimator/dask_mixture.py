@@ -12,7 +12,7 @@ import numpy as np
 from skhmmgmm._backends.dask.mixture import DaskMixtureData
 from skhmmgmm._backends.devices import hold_rows
 from skhmmgmm._backends.mixture import Rows
-from skhmmgmm._data.dask_parts import Part
+from skhmmgmm._data.dask_parts import Piece as Part
 from skhmmgmm._data.dask_table import DaskTable
 from skhmmgmm._data.table import Table
 from skhmmgmm._runtime.arrays import Array, to_numpy

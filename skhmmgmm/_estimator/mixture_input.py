@@ -40,7 +40,7 @@ def _checked(model_dtype: Any, table: Table, sample_weight: Any) -> Rows:
             "X is sparse, but a Gaussian mixture needs dense data. Pass X.toarray(), or "
             "reduce X first, as TruncatedSVD does."
         )
-    matrix, _, has_gaps = table.numbers(np.arange(table.n_columns), allow_gaps=True)
+    matrix, _, has_gaps = table.numbers(np.arange(table.n_columns), allow_missing=True)
     weights = check_weights(sample_weight, table.leading)
     is_single = matrix.dtype.itemsize == 4 and str(matrix.dtype).endswith("float32")
     is_single = is_single and (model_dtype is None or model_dtype == np.float32)
