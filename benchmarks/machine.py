@@ -11,7 +11,7 @@ from skhmmgmm._backends.cpu.hmm.data import NumpyHMMData
 from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData
 from skhmmgmm._backends.cpu.simd.lanes import fill, load, strip_zeros, total, width
 from skhmmgmm._data.table import Table
-from skhmmgmm._estimator.mixture_methods import fitted_gaussians
+from skhmmgmm._estimator.mixture_state import fitted_gaussians
 from skhmmgmm._runtime.jit import kernel
 from skhmmgmm.datasets import make_conditional_hmm
 
@@ -51,7 +51,7 @@ def peak(function, n_values, *arguments):
 def mixture_pass(n_rows, d, count, kind):
     X, model, _ = mixture_steps.twins(n_rows, d, count, kind, n_iterations=1)
     data, gaussians = NumpyMixtureData(X, None, False, X.dtype), fitted_gaussians(model.fit(X))
-    return best_time(lambda: data.statistics(gaussians))[0]
+    return best_time(lambda: data.statistics(gaussians.at(None)))[0]
 
 
 def hmm_pass(n_rows, d, n_states):

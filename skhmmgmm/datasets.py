@@ -15,6 +15,7 @@ from skhmmgmm._estimator.checks import (
 )
 from skhmmgmm._estimator.mixture_input import covariance_type as find_covariance_type
 from skhmmgmm._model.gaussian_draws import correlated_noise
+from skhmmgmm._runtime.arrays import add_up
 from skhmmgmm.classifier import ConditionalHMMClassifier
 
 __all__ = ["make_conditional_hmm", "make_gaussian_mixture"]
@@ -122,13 +123,13 @@ def make_gaussian_mixture(
     # The scatter of a few random rows is a random covariance of the right type.
     n_draws = 2 * d + 6
     draws = (random.normal(size=(count, d)) for _ in range(n_draws))
-    scatters = sum(kind.outer(rows, rows) for rows in draws)
-    covariances = kind.average(scatters, np.full(count, float(n_draws)))
+    scatters = add_up(kind.outer(rows, rows) for rows in draws)
+    covariances = kind.estimate(scatters, np.full(count, float(n_draws)))
     states = random.choice(count, check_integer("n_samples", n_samples, 1), p=weights)
     parameters = {
         "weights": weights,
         "means": means,
         "covariances": kind.to_public(covariances),
     }
-    X = means[states] + correlated_noise(covariances, states, random)
+    X = means[states] + correlated_noise(kind, covariances, states, random)
     return Bunch(X=X, states=states, parameters=parameters)

@@ -1,6 +1,7 @@
-"""Filling gaps from a Gaussian mixture."""
+"""Filling missing values from a Gaussian mixture."""
 
 from functools import partial
+from operator import methodcaller
 from typing import Any, Self
 
 import numpy as np
@@ -9,21 +10,18 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, 
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData
-from skhmmgmm._backends.mixture import Gaussians, Rows
-from skhmmgmm._data.dask_table import stand_in
-from skhmmgmm._data.table import Table, copy_columns
+from skhmmgmm._data.source import header_of
+from skhmmgmm._data.table import copy_columns
 from skhmmgmm._estimator.checks import check_choice, fitting, generator
 from skhmmgmm._estimator.mixture_input import per_row
-from skhmmgmm._estimator.mixture_methods import (
-    core_rows,
+from skhmmgmm._estimator.mixture_state import (
     fitted_covariances,
     fitted_dtype,
     fitted_gaussians,
+    fitted_kind,
 )
-from skhmmgmm._model.families.categorical import draw_classes
-from skhmmgmm._model.gaussian_draws import correlated_noise
-from skhmmgmm._runtime.arrays import Array, is_dask, to_numpy
+from skhmmgmm._model.gaussian_draws import draw_missing
+from skhmmgmm._runtime.arrays import Array, is_dask
 from skhmmgmm.mixture import GaussianMixtureEM
 
 
@@ -36,7 +34,7 @@ class GaussianMixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimat
         A clone of it is fitted to the incomplete data; wrap a fitted one in
         `FrozenEstimator` to use it as it is. None is a single Gaussian.
     sample_posterior : bool, default=False
-        Draw the gaps from their conditional distribution instead of using its mean.
+        Draw them from their conditional distribution instead of using its mean.
         For multiple imputation, transform several times.
     random_state : int, RandomState or Generator, default=None
         Seeds the draws, and the mixture's starts if that has no seed of its own. With
@@ -107,11 +105,11 @@ class GaussianMixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimat
         copy_columns(mixture, self)
         if isinstance(mixture, FrozenEstimator):  # it has not looked at X
             self.n_features_in_ = np.shape(mixture._mixture().means_)[1]
-            Table(stand_in(X)).check_columns(self, reset=False)
+            header_of(X).check_columns(self, reset=False)
         return self
 
     def transform(self, X: Any) -> Array:
-        """Return a copy of X with its gaps filled; observed cells stay exactly.
+        """Return a copy of X with its missing values filled; the others stay exactly.
 
         Parameters
         ----------
@@ -124,9 +122,11 @@ class GaussianMixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimat
         check_is_fitted(self)
         mixture = self.mixture_._mixture()
         gaussians, random = fitted_gaussians(mixture), None
-        compute = partial(core_rows, gaussians, "filled")
+        compute: Any = methodcaller("rows", gaussians, "filled")
         if self._draws:
-            compute = partial(_drawn, gaussians, fitted_covariances(mixture))
+            compute = partial(
+                draw_missing, fitted_kind(mixture), gaussians, fitted_covariances(mixture)
+            )
             random = generator(self.random_state)
         if is_dask(X):
             self._require_default_output()
@@ -140,29 +140,3 @@ class GaussianMixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimat
                 "set_output(transform='default'), and dask.dataframe.from_dask_array on "
                 "the result."
             )
-
-
-def _drawn(
-    gaussians: Gaussians,
-    covariances: Array,
-    held: Rows,
-    device: str,
-    random: np.random.Generator,
-) -> Array:
-    """Fill gaps by Matheron's rule.
-
-    A free draw from the row's component, moved by the conditional mean of its miss on
-    the observed cells, is a draw from the conditional distribution.
-    """
-    _, means, factors = gaussians
-    X = np.array(to_numpy(held.X), held.dtype)
-    proba = to_numpy(core_rows(gaussians, "proba", held, device))
-    rows = np.flatnonzero(np.isnan(X).any(axis=1))
-    components = draw_classes(proba[rows], random)
-    noise = correlated_noise(covariances, components, random)
-    for k in np.unique(components):
-        own, chosen = rows[components == k], noise[components == k]
-        alone = Gaussians(np.ones(1), means[[k]], factors[[k % len(factors)]])
-        misses = NumpyMixtureData(X[own] - chosen, None, True, np.float64)
-        X[own] = np.where(np.isnan(X[own]), misses.rows(alone, "filled") + chosen, X[own])
-    return X

@@ -4,20 +4,21 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.callback import CallbackSupportMixin
 
 from skhmmgmm._backends.mixture import MixtureData
 from skhmmgmm._estimator.checks import fitting, generator, warn
 from skhmmgmm._estimator.mixture_input import check_trainable, read_rows, read_settings
-from skhmmgmm._estimator.mixture_methods import MixtureMethods, fitted_dtype
+from skhmmgmm._estimator.mixture_methods import MixtureMethods
 from skhmmgmm._estimator.mixture_state import (
     fitted_attributes,
+    fitted_dtype,
     parameter_attributes,
     stored_model,
     stored_parameters,
 )
 from skhmmgmm._estimator.progress import CallbackData, callback_data, run_fit
-from skhmmgmm._runtime.arrays import Array
 from skhmmgmm._search.ascent import Ascent
 from skhmmgmm._search.mixture import MixtureSearch, MixtureSettings
 from skhmmgmm._search.mixture_starts import StartingRows, sample_size
@@ -45,7 +46,7 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
     max_iter : int, default=1000
         The most iterations of any one start.
     n_init : "auto" or int, default="auto"
-        How many starts race. "auto" is 6 to 48, on raw and standardised columns.
+        How many starts are compared. "auto" is 6 to 48, on raw and standardised columns.
     init_params : {"kmeans", "k-means++", "random_from_data", "random"}, \
             default="kmeans"
         How starts are made. With `n_init="auto"`, "kmeans" mixes in the next two.
@@ -102,8 +103,8 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
     -180.19
     """
 
-    means_: Array
-    degenerate_: Array
+    means_: NDArray
+    degenerate_: NDArray
     _stream: dict[str, Any]
 
     def __init__(
@@ -179,7 +180,7 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
 
     def _fit(
         self, shown: CallbackData, data: MixtureData, settings: MixtureSettings, is_warm: bool
-    ) -> Ascent[Any]:
+    ) -> Ascent:
         check_trainable(self, data, settings.n_components)
         rows = StartingRows(data, settings.n_components, generator(self.random_state))
         search = MixtureSearch(rows, settings)
@@ -257,11 +258,11 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         earlier = getattr(self, "means_", None)
         # Later batches finish the job.
         limits = settings.limits._replace(tol=max(settings.limits.tol, 1e-5))
-        point = self._fit(shown, data, replace(settings, limits=limits), is_warm=False).point
+        run = self._fit(shown, data, replace(settings, limits=limits), is_warm=False)
         if earlier is not None:
-            order = matching_order(point.model, point.following, earlier)
-            mixture = point.model.reordered(point.following, order)
-            self.__dict__.update(parameter_attributes(point.model, mixture))
+            model, mixture = run.objective.model, run.objective.result(run.points)
+            mixture = model.reordered(mixture, matching_order(model, mixture, earlier))
+            self.__dict__.update(parameter_attributes(model, mixture))
 
     def _absorb(self, batch: MixtureData, settings: MixtureSettings) -> None:
         model, mixture = stored_model(self, settings)

@@ -133,7 +133,9 @@ class GaussianMixtureIC(MixtureMethods):
         data = read_rows(self, X, sample_weight, self.device)
         grid = self._grid(data)
         checks.check_counts(sample_weight, data.total_weight)
-        settings = [read_settings(GaussianMixtureEM(**own), data.shape[1]) for own in grid]
+        settings = [
+            read_settings(GaussianMixtureEM(**params), data.shape[1]) for params in grid
+        ]
         random = checks.generator(self.random_state)
         selection = Selection(data, settings, criterion, random, partial(run_jobs, self.n_jobs))
         candidates, ranking = selection.candidates, selection.ranking()
@@ -141,9 +143,9 @@ class GaussianMixtureIC(MixtureMethods):
         self.best_index_, self.best_params_ = ranking[0], grid[ranking[0]]
         self.results_ = {
             "params": grid,
-            **{f"param_{key}": np.array([own[key] for own in grid]) for key in grid[0]},
+            **{f"param_{key}": np.array([params[key] for params in grid]) for key in grid[0]},
             **{
-                key: np.array([own.scores[key] for own in candidates])
+                key: np.array([fit.scores[key] for fit in candidates])
                 for key in candidates[0].scores
             },
             "degenerate": np.array(selection.is_degenerate()),

@@ -9,8 +9,9 @@ from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
 from skhmmgmm import ConditionalHMMClassifier, ConditionalHMMRegressor, GaussianMixtureEM
-from skhmmgmm._search.ascent import Ascent
-from skhmmgmm._search.driver import Limits, finish
+from skhmmgmm._model.objective import Points
+from skhmmgmm._search.ascent import Ascent, Limits
+from skhmmgmm._search.halving import finish
 from skhmmgmm.datasets import make_conditional_hmm, make_gaussian_mixture
 from skhmmgmm.exceptions import DegenerateWarning
 
@@ -244,10 +245,8 @@ def test_a_weightless_row_does_not_count_however_far_it_lies(device):
 @pytest.mark.parametrize(("drift", "ending"), [(0, "converged"), (2e-6, "ran out")])
 def test_a_run_that_only_jitters_has_converged_but_one_that_also_climbs_has_not(drift, ending):
     def point(step):
-        objective = drift * step + [0, 5e-7, 12e-7, 9e-7][step % 4] * 3
-        return SimpleNamespace(
-            objective=objective, resolution=1e-8, updated=lambda: point(step + 1)
-        )
+        value = drift * step + [0, 5e-7, 12e-7, 9e-7][step % 4] * 3
+        return Points(np.array([value]), np.array([1e-8]), np.array([0]), np.array([step]))
 
-    run = Ascent(point(0), accelerate=False)
-    assert finish(run, Limits(100, 1e-7), lambda run: not run.step()) == ending
+    objective = SimpleNamespace(has_exact_em=True, move=lambda now, *_: point(now.state[0] + 1))
+    assert finish(Ascent(objective, point(0), accelerate=False), Limits(100, 1e-7)) == ending

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
@@ -161,9 +162,9 @@ def test_an_idle_component_moves_to_where_two_clusters_share_one():
         np.array([[0, 0], [10, 0], [0, 12], [1.0, 1]]),
         np.tile(np.eye(2), (4, 1, 1)),
     )
-    means = search._mended(stuck).point.mixture.means
+    means = search._mended(stuck.objective.model, stuck).points.state.current.means[0]
     assert np.abs(centres[:, None] - means).sum(axis=2).min(axis=1).max() < 0.2
-    assert stuck.point.mixture.weights.max() > 0.49
+    assert stuck.points.state.current.weights.max() > 0.49
 
 
 def test_a_warm_start_goes_on_where_the_fit_stopped():
@@ -198,3 +199,20 @@ def test_each_component_s_draws_are_distinct_and_have_its_covariance(d):
     for k, factor in enumerate(model.precisions_cholesky_):
         white = (rows[labels == k] - model.means_[k]) @ factor
         assert_allclose(white.T @ white / len(white), np.eye(d), atol=0.06)
+
+
+@pytest.mark.parametrize("count", [3, 4, 5])
+def test_without_regularisation_a_start_that_collapses_is_dropped(count):
+    X = load_iris().data
+    for seed in range(10):
+        model = GaussianMixtureEM(count, reg_covar=0, random_state=seed).fit(X)
+        assert np.linalg.eigvalsh(model.covariances_).min() > 1e-9
+        assert not model.degenerate_.any()
+        assert model.score(X) * len(X) > -180.2
+
+
+@pytest.mark.parametrize("n_init", [1, "auto"])
+def test_without_regularisation_it_is_an_error_if_every_start_collapses(n_init, kind):
+    X = np.repeat([[0.0, 0], [1, 3], [5, 2]], 4, axis=0)
+    with pytest.raises(ValueError, match="collapsed"):
+        GaussianMixtureEM(3, covariance_type=kind, reg_covar=0, n_init=n_init).fit(X)

@@ -11,10 +11,11 @@ from skhmmgmm._backends.cpu.hmm.data import NumpyHMMData
 from skhmmgmm._backends.cpu.hmm.step import RowFilter as RowFilter
 from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData
 from skhmmgmm._backends.dask.hmm import DaskHMMData
+from skhmmgmm._backends.dask.mixture import DaskMixtureData
 from skhmmgmm._backends.dask.partitions import Partitions as Partitions
 from skhmmgmm._backends.dask.partitions import partitions_of as partitions_of
 from skhmmgmm._backends.hmm import Sequences
-from skhmmgmm._backends.mixture import HeldRows
+from skhmmgmm._backends.mixture import HeldRows, MixtureData, Rows
 from skhmmgmm._runtime.arrays import Array, has_float64, to_numpy
 from skhmmgmm._runtime.extras import import_extra
 
@@ -41,16 +42,21 @@ def torch_device(device: Any, X: Array) -> Any:
     return chosen
 
 
-def hold_rows(
-    X: Array, weights: Array | None, has_gaps: bool, dtype: Any, device: str
-) -> HeldRows:
+def hold_rows(rows: Rows, device: str = "cpu") -> HeldRows:
     """Hand a mixture's rows to the core that `device` means."""
-    chosen = torch_device(device, X)
+    chosen = torch_device(device, rows.X)
     if chosen is None:
-        return NumpyMixtureData(to_numpy(X), weights, has_gaps, dtype)
+        return NumpyMixtureData(to_numpy(rows.X), *rows[1:])
     from skhmmgmm._backends.torch.mixture.data import TorchMixtureData
 
-    return TorchMixtureData(X, weights, has_gaps, dtype, chosen)
+    return TorchMixtureData(*rows, chosen)
+
+
+def hold_all_rows(rows: Rows | Partitions, device: str) -> MixtureData:
+    """Do as `hold_rows`, for rows in memory or in partitions."""
+    if isinstance(rows, Partitions):
+        return DaskMixtureData(rows, partial(hold_rows, device=device))
+    return hold_rows(rows, device)
 
 
 def hold_sequences(sequences: Sequences | Partitions, device: str, double: bool = False) -> Any:

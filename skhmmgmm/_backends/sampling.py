@@ -5,37 +5,6 @@ import numpy as np
 from skhmmgmm._runtime.arrays import Array
 
 
-def draw_positions(
-    n_rows: int, weights: Array | None, size: int, random: np.random.Generator
-) -> tuple[Array, Array]:
-    """Draw up to `size` rows in proportion to their weights.
-
-    Returns their positions, in order, and the weight that each stands for.
-    """
-    if weights is None:
-        if n_rows <= size:
-            return np.arange(n_rows), np.ones(n_rows)
-        positions = np.sort(random.choice(n_rows, size, replace=False, shuffle=False))
-        return positions, np.full(size, n_rows / size)
-    if np.count_nonzero(weights) <= size:
-        positions = np.flatnonzero(weights)
-        return positions, weights[positions]
-    cumulative = np.cumsum(weights)
-    share = cumulative[-1] / size
-    marks = (np.arange(size) + random.random(size)) * share
-    positions, hits = np.unique(np.searchsorted(cumulative, marks), return_counts=True)
-    return np.minimum(positions, n_rows - 1), hits * share
-
-
-def lowest_rows(values: Array, size: int) -> Array:
-    """Return the positions of up to `size` lowest values that are not +inf."""
-    # Partitioning a subset first spares the full selection most of the rows.
-    subset = values[:: max(1, len(values) // (64 * size))]
-    bound = np.partition(subset, min(size, len(subset)) - 1)[min(size, len(subset)) - 1]
-    positions = np.flatnonzero(values <= min(bound, np.finfo(values.dtype).max))
-    return positions[np.argsort(values[positions], kind="stable")[:size]]
-
-
 def draw_stretches(
     offsets: Array, size: int, random: np.random.Generator
 ) -> tuple[Array, Array]:

@@ -27,7 +27,6 @@ from skhmmgmm._model.families.poisson import Poisson
 from skhmmgmm._model.hmm import (
     Coefficients,
     HMMModel,
-    HMMPoint,
     count_parameters,
     forbid,
     stationary_logits,
@@ -38,8 +37,7 @@ from skhmmgmm._model.regression import Scaling, join, plain_inputs
 from skhmmgmm._model.simulation import simulate
 from skhmmgmm._runtime.arrays import to_numpy
 from skhmmgmm._runtime.threads import single_threaded_blas
-from skhmmgmm._search.ascent import Ascent
-from skhmmgmm._search.driver import Limits
+from skhmmgmm._search.ascent import Ascent, Limits
 from skhmmgmm._search.hmm import HMMSearch
 from skhmmgmm.exceptions import DegenerateWarning
 
@@ -211,14 +209,14 @@ def fit_parameters(
     is_free = earlier is None and not has_known and bool(mask.all())
     is_free = is_free and (isinstance(start, str) or not np.ptp(start))
 
-    def search() -> Ascent[HMMPoint]:
+    def search() -> Ascent:
         found = HMMSearch(model, data, limits, checks.generator(estimator.random_state))
         if earlier is None:
             return found.best_run(n_init)
         return found.resumed(model.from_user(earlier))
 
-    def attributes(run: Ascent[HMMPoint], converged: bool) -> dict[str, Any]:
-        point, model = run.point, run.point.model
+    def attributes(run: Ascent, converged: bool) -> dict[str, Any]:
+        point, model = run.points.state[0], run.objective.model
         coordinates = point.coordinates
         if is_free:
             coordinates = model.reordered(coordinates, point.usual_order())
@@ -229,7 +227,7 @@ def fit_parameters(
             "n_iter_": run.n_steps,
         }
 
-    if run_fit(estimator, callbacks, search, limits, attributes).point.n_collapsed:
+    if run_fit(estimator, callbacks, search, limits, attributes).points.state[0].n_collapsed:
         checks.warn(
             "A state fits its outcomes exactly, and its covariance is held at the "
             "floor. Unless that is real, use fewer states or covariance_type='tied'.",

@@ -6,55 +6,65 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
-from skhmmgmm._backends.devices import hold_rows, like_input
-from skhmmgmm._backends.mixture import MixtureData, Rows
-from skhmmgmm._data.dask_table import DaskTable
-from skhmmgmm._data.part import check_weights
+from skhmmgmm._backends.devices import hold_all_rows, hold_rows
+from skhmmgmm._backends.mixture import HeldRows, MixtureData, Rows
+from skhmmgmm._data.part import Part
+from skhmmgmm._data.source import Source, open_source
 from skhmmgmm._data.table import Table
-from skhmmgmm._estimator import checks, dask_mixture
+from skhmmgmm._estimator import checks
 from skhmmgmm._model.covariance import COVARIANCE_TYPES, CovarianceType
-from skhmmgmm._runtime.arrays import Array, add_up, is_dask
-from skhmmgmm._search.driver import Limits
+from skhmmgmm._model.factoring import Factored
+from skhmmgmm._runtime.arrays import Array, add_up
+from skhmmgmm._search.ascent import Limits
 from skhmmgmm._search.mixture import INIT_METHODS, MixtureSettings
+from skhmmgmm._search.mixture_rows import observed_weights
 
 
-def _table(estimator: Any, X: Any, sample_weight: Any, reset: bool) -> Any:
-    """Return a `Table` or a `DaskTable`, whose columns are checked."""
+def _open(estimator: Any, X: Any, sample_weight: Any, reset: bool) -> Source:
+    """Wrap X, and record its columns on the estimator or compare them with those."""
     if not (reset or hasattr(estimator, "n_features_in_")):  # parameters set by hand
         estimator = copy(estimator)
         estimator.n_features_in_ = np.shape(estimator.means_)[1]
-    if is_dask(X):
-        table = DaskTable(X, sample_weight=sample_weight)
-        table.header.check_columns(estimator, reset)
-        return table
-    in_memory = Table(X)
-    in_memory.check_columns(estimator, reset)
-    return in_memory
+    source = open_source(X, sample_weight=sample_weight)
+    source.header.check_columns(estimator, reset)
+    return source
 
 
-def _checked(model_dtype: Any, table: Table, sample_weight: Any) -> Rows:
+def _checked(model_dtype: Any, part: Part) -> Rows:
+    table = part.table
     if sparse.issparse(table.values):
         raise TypeError(
             "X is sparse, but a Gaussian mixture needs dense data. Pass X.toarray(), or "
             "reduce X first, as TruncatedSVD does."
         )
-    matrix, _, has_gaps = table.numbers(np.arange(table.n_columns), allow_missing=True)
-    weights = check_weights(sample_weight, table.leading)
+    matrix, _, has_missing = table.numbers(np.arange(table.n_columns), allow_missing=True)
     is_single = matrix.dtype.itemsize == 4 and str(matrix.dtype).endswith("float32")
     is_single = is_single and (model_dtype is None or model_dtype == np.float32)
-    return Rows(matrix, weights, has_gaps, np.float32 if is_single else np.float64)
+    return Rows(matrix, part.weights(), has_missing, np.float32 if is_single else np.float64)
+
+
+def _compact(rows: Rows) -> Rows:
+    return rows._replace(X=np.ascontiguousarray(rows.X, rows.dtype))
+
+
+def _tally(tally: Callable[[HeldRows], Any], dtype: Any, device: str, part: Part) -> Any:
+    return tally(hold_rows(_checked(dtype, part), device))
+
+
+def _compute(compute: Any, dtype: Any, device: str, part: Part, random: Any) -> list[Array]:
+    held = hold_rows(_checked(dtype, part), device)
+    return [compute(held) if random is None else compute(held, random)]
 
 
 def read_rows(
     estimator: Any, X: Any, sample_weight: Any, device: str, model_dtype: Any = None
 ) -> MixtureData:
     """Check X and hand it to a core. With no `model_dtype`, X sets the columns."""
-    table = _table(estimator, X, sample_weight, reset=model_dtype is None)
-    if isinstance(table, DaskTable):
-        return dask_mixture.training_data(table, partial(_checked, model_dtype), device)
-    return hold_rows(*_checked(model_dtype, table, sample_weight), device)
+    source = _open(estimator, X, sample_weight, reset=model_dtype is None)
+    return hold_all_rows(source.keep(partial(_checked, model_dtype), _compact), device)
 
 
 def per_row(
@@ -62,25 +72,29 @@ def per_row(
     X: Any,
     device: str,
     model_dtype: Any,
-    compute: Callable[[Rows, str, Any], Array],
+    compute: Callable[..., Array],
     random: np.random.Generator | None = None,
 ) -> Array:
-    """Return `compute(rows, device, random)` as X came: lazy, if X is a Dask collection."""
-    table = _table(estimator, X, None, reset=False)
-    if isinstance(table, DaskTable):
-        check = partial(_checked, model_dtype)
-        return dask_mixture.per_row(table, check, compute, device, random)
-    return like_input(compute(_checked(model_dtype, table, None), device, random), X)
+    """Return `compute(held)`, or `compute(held, random)`, as X came: lazy, for Dask."""
+    source = _open(estimator, X, None, reset=False)
+
+    def example() -> list[Array]:
+        first = Part(Table(source.header.values[:1]))
+        return _compute(compute, model_dtype, "cpu", first, random and np.random.default_rng(0))
+
+    return source.per_row(partial(_compute, compute, model_dtype, device), example, random)[0]
 
 
 def total(
-    estimator: Any, X: Any, sample_weight: Any, model_dtype: Any, tally: Callable[[Rows], Any]
+    estimator: Any,
+    X: Any,
+    sample_weight: Any,
+    model_dtype: Any,
+    tally: Callable[[HeldRows], Any],
 ) -> Any:
     """Return the sums that `tally` takes over rows, for all of X."""
-    table = _table(estimator, X, sample_weight, reset=False)
-    if isinstance(table, DaskTable):
-        return add_up(dask_mixture.tallies(table, partial(_checked, model_dtype), tally))
-    return tally(_checked(model_dtype, table, sample_weight))
+    source = _open(estimator, X, sample_weight, reset=False)
+    return add_up(source.tallies(partial(_tally, tally, model_dtype, estimator.device)))
 
 
 def check_trainable(estimator: Any, data: MixtureData, n_components: int) -> None:
@@ -91,7 +105,7 @@ def check_trainable(estimator: Any, data: MixtureData, n_components: int) -> Non
             "Expected n_samples >= n_components, and at least 2, but got n_components = "
             f"{n_components}, n_samples = {n_rows}. Use fewer components or more rows."
         )
-    empty = np.flatnonzero(data.observed_weights() == 0)
+    empty = np.flatnonzero(observed_weights(data) == 0)
     if len(empty):
         names = getattr(estimator, "feature_names_in_", np.arange(data.shape[1]))
         raise ValueError(
@@ -137,7 +151,7 @@ def read_settings(estimator: Any, d: int) -> MixtureSettings:
     )
 
 
-def _initial_weights(given: Any, count: int) -> Array | None:
+def _initial_weights(given: Any, count: int) -> NDArray | None:
     if given is None:
         return None
     weights = checks.check_shape("weights_init", given, (count,))
@@ -149,20 +163,31 @@ def _initial_weights(given: Any, count: int) -> Array | None:
     return weights
 
 
-def _initial_covariances(given: Any, kind: CovarianceType, count: int, d: int) -> Array | None:
+def _initial_covariances(
+    given: Any, kind: CovarianceType, count: int, d: int
+) -> NDArray | None:
     if given is None:
         return None
-    precisions = check_covariances("precisions_init", given, kind, count, d)
-    return kind.precisions(kind.factor(precisions, None).factors)  # type: ignore[union-attr]
+    return kind.precisions(factor_parameter("precisions_init", given, kind, count, d).factors)
 
 
-def check_covariances(name: str, given: Any, kind: CovarianceType, count: int, d: int) -> Array:
-    """Return a parameter that holds covariances or precisions, in the inner shape."""
+def check_covariances(
+    name: str, given: Any, kind: CovarianceType, count: int, d: int
+) -> NDArray:
+    """Return a parameter that holds covariances, in the inner shape."""
+    return factor_parameter(name, given, kind, count, d).covariances
+
+
+def factor_parameter(
+    name: str, given: Any, kind: CovarianceType, count: int, d: int
+) -> Factored:
+    """Check and factor a parameter that holds covariances or precisions."""
     array = kind.from_public(checks.check_shape(name, given, kind.public_shape(count, d)), d)
-    is_symmetric = array.ndim == 2 or np.abs(array - array.mT).max() <= 1e-5 * array.max()
-    if not is_symmetric or kind.factor(array, None) is None:
+    is_symmetric = kind.is_diagonal or np.abs(array - array.mT).max() <= 1e-5 * array.max()
+    factored = kind.factor(array, None)
+    if not (is_symmetric and factored.is_valid):
         raise ValueError(
             f"{name} must be symmetric and positive-definite (positive, for 'diag' and "
             "'spherical'). Check it against covariance_type."
         )
-    return array
+    return factored

@@ -1,82 +1,29 @@
 """What a fitted mixture can tell about rows, for every estimator that holds one."""
 
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from skhmmgmm._backends.devices import hold_rows
-from skhmmgmm._backends.mixture import Gaussians, RowOutput, Rows
+from skhmmgmm._backends.mixture import Gaussians, HeldRows, RowOutput
 from skhmmgmm._estimator import checks
-from skhmmgmm._estimator.mixture_input import check_covariances, covariance_type, per_row, total
-from skhmmgmm._model.covariance import COVARIANCE_TYPES, CovarianceType
+from skhmmgmm._estimator.mixture_input import per_row, total
+from skhmmgmm._estimator.mixture_state import (
+    fitted_covariances,
+    fitted_dtype,
+    fitted_gaussians,
+    fitted_kind,
+)
 from skhmmgmm._model.gaussian_draws import draw_mixture
 from skhmmgmm._model.mixture import n_parameters
 from skhmmgmm._runtime.arrays import Array
 
 
-def fitted_kind(mixture: Any) -> CovarianceType:
-    """Return the last fit's covariance type; the parameter's, for attributes set by hand."""
-    means = np.asarray(mixture.means_)
-    shape = np.asarray(_either(mixture, "precisions_cholesky_", "covariances_")).shape
-    if means.ndim == 2 and len(mixture.weights_) == len(means):
-        kind = COVARIANCE_TYPES.get(getattr(mixture, "_covariance_type", ""))
-        if kind and kind.public_shape(*means.shape) == shape:
-            return kind
-        kind = covariance_type(mixture.covariance_type)
-        if kind.public_shape(*means.shape) == shape:
-            return kind
-    raise ValueError(
-        f"The shapes of weights_ {np.shape(mixture.weights_)}, means_ {means.shape} and the "
-        f"covariances or precisions_cholesky_ {shape} do not agree under covariance_type="
-        f"{mixture.covariance_type!r}. Give them the shapes that fit does."
-    )
-
-
-def _either(mixture: Any, name: str, other: str) -> Any:
-    return getattr(mixture, name if hasattr(mixture, name) else other)
-
-
-def fitted_dtype(mixture: Any) -> Any:
-    """Return the precision in which a fitted mixture computes."""
-    return np.float32 if np.asarray(mixture.means_).dtype == np.float32 else np.float64
-
-
-def fitted_covariances(mixture: Any) -> Array:
-    """Return a fitted mixture's covariances, in the inner shape."""
-    kind, (count, d) = fitted_kind(mixture), np.shape(mixture.means_)
-    covariances = np.asarray(mixture.covariances_, np.float64)
-    if covariances.shape != kind.public_shape(count, d):
-        checks.check_shape("covariances_", covariances, kind.public_shape(count, d))
-    return kind.from_public(covariances, d)
-
-
-def fitted_gaussians(mixture: Any) -> Gaussians:
-    """Return a fitted mixture as a core sees it."""
-    kind, means = fitted_kind(mixture), np.asarray(mixture.means_, np.float64)
-    if hasattr(mixture, "precisions_cholesky_"):
-        roots = np.asarray(mixture.precisions_cholesky_, np.float64)
-        factors = kind.upper_factors(kind.from_public(roots, means.shape[1]))
-    else:
-        covariances = check_covariances(
-            "covariances_", mixture.covariances_, kind, *means.shape
-        )
-        factors = kind.factor(covariances, None).factors  # type: ignore[union-attr]
-    return Gaussians(np.asarray(mixture.weights_, np.float64), means, factors)
-
-
-def core_rows(
-    gaussians: Gaussians, output: RowOutput, rows: Rows, device: str, random: Any = None
-) -> Array:
-    """Return a core's result for each row; with its first two arguments, for `per_row`."""
-    return hold_rows(*rows, device).rows(gaussians, output)
-
-
-def _evidence(gaussians: Gaussians, device: str, rows: Rows) -> tuple[float, float]:
-    data = hold_rows(*rows, device)
-    return data.log_likelihood(gaussians), data.total_weight
+def _evidence(gaussians: Gaussians, held: HeldRows) -> tuple[float, float]:
+    return held.log_likelihood(gaussians), held.total_weight
 
 
 class MixtureMethods(DensityMixin, BaseEstimator):
@@ -100,7 +47,7 @@ class MixtureMethods(DensityMixin, BaseEstimator):
 
     def _rows(self, X: Any, output: RowOutput) -> Array:
         mixture = self._fitted_mixture()
-        compute = partial(core_rows, fitted_gaussians(mixture), output)
+        compute = methodcaller("rows", fitted_gaussians(mixture), output)
         return per_row(self, X, self.device, fitted_dtype(mixture), compute)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
@@ -161,7 +108,7 @@ class MixtureMethods(DensityMixin, BaseEstimator):
 
     def _log_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
         mixture = self._fitted_mixture()
-        tally = partial(_evidence, fitted_gaussians(mixture), self.device)
+        tally = partial(_evidence, fitted_gaussians(mixture))
         return total(self, X, sample_weight, fitted_dtype(mixture), tally)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -238,6 +185,6 @@ class MixtureMethods(DensityMixin, BaseEstimator):
         count = checks.check_integer("n_samples", n_samples, 1)
         random = checks.generator(self.random_state if random_state is None else random_state)
         mixture = self._mixture()
-        weights, means, _ = fitted_gaussians(mixture)
+        weights, means = (np.asarray(a, np.float64) for a in (mixture.weights_, mixture.means_))
         covariances = fitted_covariances(mixture)
-        return draw_mixture(weights, means, covariances, count, random)
+        return draw_mixture(fitted_kind(mixture), weights, means, covariances, count, random)

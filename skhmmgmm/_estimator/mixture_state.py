@@ -8,18 +8,63 @@ weight seen, the weight at the last full fit, and any early rows.
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from skhmmgmm._estimator.mixture_methods import (
-    fitted_covariances,
-    fitted_dtype,
-    fitted_gaussians,
-    fitted_kind,
-)
+from skhmmgmm._backends.mixture import Gaussians
+from skhmmgmm._estimator import checks
+from skhmmgmm._estimator.mixture_input import covariance_type, factor_parameter
+from skhmmgmm._model.covariance import COVARIANCE_TYPES, CovarianceType
 from skhmmgmm._model.factoring import Floor
-from skhmmgmm._model.mixture import Mixture, MixtureModel, MixturePoint
-from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._model.mixture import Mixture, MixtureModel
+from skhmmgmm._model.mixture_objective import MixtureObjective
 from skhmmgmm._search.ascent import Ascent
 from skhmmgmm._search.mixture import MixtureSettings
+
+
+def fitted_kind(mixture: Any) -> CovarianceType:
+    """Return the last fit's covariance type; the parameter's, for attributes set by hand."""
+    means = np.asarray(mixture.means_)
+    roots = getattr(mixture, "precisions_cholesky_", None)
+    shape = np.asarray(mixture.covariances_ if roots is None else roots).shape
+    if means.ndim == 2 and len(mixture.weights_) == len(means):
+        kind = COVARIANCE_TYPES.get(getattr(mixture, "_covariance_type", ""))
+        if kind and kind.public_shape(*means.shape) == shape:
+            return kind
+        kind = covariance_type(mixture.covariance_type)
+        if kind.public_shape(*means.shape) == shape:
+            return kind
+    raise ValueError(
+        f"The shapes of weights_ {np.shape(mixture.weights_)}, means_ {means.shape} and the "
+        f"covariances or precisions_cholesky_ {shape} do not agree under covariance_type="
+        f"{mixture.covariance_type!r}. Give them the shapes that fit does."
+    )
+
+
+def fitted_dtype(mixture: Any) -> Any:
+    """Return the precision in which a fitted mixture computes."""
+    return np.float32 if np.asarray(mixture.means_).dtype == np.float32 else np.float64
+
+
+def fitted_covariances(mixture: Any) -> NDArray:
+    """Return a fitted mixture's covariances, in the inner shape."""
+    kind, (count, d) = fitted_kind(mixture), np.shape(mixture.means_)
+    covariances = np.asarray(mixture.covariances_, np.float64)
+    if covariances.shape != kind.public_shape(count, d):
+        checks.check_shape("covariances_", covariances, kind.public_shape(count, d))
+    return kind.from_public(covariances, d)
+
+
+def fitted_gaussians(mixture: Any) -> Gaussians:
+    """Return a fitted mixture as a core sees it."""
+    kind, means = fitted_kind(mixture), np.asarray(mixture.means_, np.float64)
+    if hasattr(mixture, "precisions_cholesky_"):
+        roots = np.asarray(mixture.precisions_cholesky_, np.float64)
+        factors = kind.upper_factors(kind.from_public(roots, means.shape[1]))
+    else:
+        factors = factor_parameter(
+            "covariances_", mixture.covariances_, kind, *means.shape
+        ).factors
+    return Gaussians(np.asarray(mixture.weights_, np.float64), means, factors, kind.structure)
 
 
 def parameter_attributes(model: MixtureModel, mixture: Mixture) -> dict[str, Any]:
@@ -38,21 +83,21 @@ def parameter_attributes(model: MixtureModel, mixture: Mixture) -> dict[str, Any
 
 
 def fitted_attributes(
-    run: Ascent[MixturePoint], converged: bool, sort: bool, max_iter: int
+    run: Ascent[MixtureObjective], converged: bool, sort: bool, max_iter: int
 ) -> dict[str, Any]:
     """Return all that a fit sets; if `sort`, the heaviest component comes first."""
-    point, model = run.point, run.point.model
-    mixture, history = (point.following, run.history) if max_iter else (point.mixture, [])
+    model, history = run.objective.model, run.history if max_iter else []
+    mixture = run.objective.result(run.points) if max_iter else run.points.state.current.at(0)
     if sort:
         order = np.lexsort((mixture.means[:, 0], -mixture.weights.round(5)))
         mixture = model.reordered(mixture, order)
-    weight = point.data.total_weight
+    weight = run.objective.data.total_weight
     floor = None if model.floor is None else list(model.floor)
     return parameter_attributes(model, mixture) | {
         "converged_": converged,
         "n_iter_": len(history),
-        "lower_bound_": float(history[-1]) if history else -np.inf,
-        "lower_bounds_": list(map(float, history)),
+        "lower_bound_": history[-1] if history else -np.inf,
+        "lower_bounds_": history,
         "_recent_bounds": run.recent_history() if max_iter else [],
         "_stream": {
             "floor": floor,
@@ -63,7 +108,9 @@ def fitted_attributes(
     }
 
 
-def stored_parameters(estimator: Any, settings: MixtureSettings) -> tuple[Array, Array, Array]:
+def stored_parameters(
+    estimator: Any, settings: MixtureSettings
+) -> tuple[NDArray, NDArray, NDArray]:
     """Return fitted weights, means and covariances, if they suit the settings."""
     if (len(estimator.means_), fitted_kind(estimator)) != (
         settings.n_components,
@@ -73,7 +120,7 @@ def stored_parameters(estimator: Any, settings: MixtureSettings) -> tuple[Array,
             "n_components or covariance_type changed since the last fit, so it cannot "
             "be continued. Restore them, or call fit with warm_start=False."
         )
-    weights, means, _ = fitted_gaussians(estimator)
+    weights, means, *_ = fitted_gaussians(estimator)
     return weights, means, fitted_covariances(estimator)
 
 

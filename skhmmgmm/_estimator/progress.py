@@ -9,8 +9,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metadata_routing import process_routing
 
 from skhmmgmm._estimator.checks import warn
-from skhmmgmm._search.ascent import Ascent
-from skhmmgmm._search.driver import Limits, finish
+from skhmmgmm._search.ascent import Ascent, Limits
+from skhmmgmm._search.halving import finish
 
 # From scikit-learn 1.10 on, callbacks request metadata as scorers do.
 _ROUTES_TO_CALLBACKS = hasattr(CallbackSupportMixin, "get_metadata_routing")
@@ -43,10 +43,10 @@ def callback_data(
 def run_fit(
     estimator: Any,
     data: CallbackData,
-    search: Callable[[], Ascent[Any]],
+    search: Callable[[], Ascent],
     limits: Limits,
-    attributes: Callable[[Ascent[Any], bool], dict[str, Any]],
-) -> Ascent[Any]:
+    attributes: Callable[[Ascent, bool], dict[str, Any]],
+) -> Ascent:
     """Find the best start, finish it, and set the fitted attributes.
 
     The callbacks see one task for the starts and one for each later iteration; they get
@@ -57,7 +57,7 @@ def run_fit(
     is_watched = bool(getattr(estimator, "_skl_callbacks", ()))
     interval = getattr(estimator, "verbose_interval", 10)
 
-    def task(name: str, work: Callable[[], Ascent[Any]]) -> tuple[Ascent[Any], bool]:
+    def task(name: str, work: Callable[[], Ascent]) -> tuple[Ascent, bool]:
         if not is_watched:
             return work(), False
         context = root.subcontext(task_name=name)
@@ -69,13 +69,13 @@ def run_fit(
             **data.end,
         )
 
-    def say(run: Ascent[Any], event: str) -> None:
+    def say(run: Ascent, event: str) -> None:
         if estimator.verbose:
-            print(f"{event}: objective per row {run.point.objective:.8f}")
+            print(f"{event}: objective per row {run.points.value[0]:.8f}")
 
-    def step(run: Ascent[Any]) -> bool:
+    def step(run: Ascent) -> bool:
         _, stop = task("iteration", run.step)
-        if run.n_steps % interval == 0 or estimator.verbose > 1:
+        if estimator.verbose and (run.n_steps % interval == 0 or estimator.verbose > 1):
             say(run, f"Iteration {run.n_steps}")
         return stop
 

@@ -6,7 +6,7 @@ from skhmmgmm._runtime.arrays import Array
 
 
 def middle_third(columns: Array) -> tuple[Array, Array]:
-    """Return the start and width (D,) of the middle third of columns (D, n), gaps aside.
+    """Return the start and width (D,) of the middle third of columns (D, n), NaN aside.
 
     Only distinct values count, so that weights and repeats give the same. With fewer than
     three of them the width is infinite.

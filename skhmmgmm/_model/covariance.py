@@ -1,87 +1,138 @@
-"""The four covariance types.
+"""Covariance types: their algebra, their M step and the slope of their likelihood.
 
-Inside the package covariances are matrices (K, d, d), one shared matrix (1, d, d) or
-variances (K, d); spherical ones repeat their variance d times.
+Inside the package covariances are matrices (..., K, d, d), one shared matrix (..., 1, d, d)
+or variances (..., K, d), where `...` stands for any axes of runs. A type subclasses `Full`,
+`Tied` or `Diagonal` for its storage. Its own part is `name`, `estimate` and `n_parameters`.
 """
 
 from abc import ABC, abstractmethod
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
-from skhmmgmm._model.factoring import Factored, Floor, factor_matrices, triangular
-from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._backends.mixture import Structure
+from skhmmgmm._model.factoring import (
+    Factored,
+    Floor,
+    factor_matrices,
+    factor_variances,
+    triangular,
+)
 
 _identity = lru_cache(1)(np.eye)
 _below_diagonal = lru_cache(1)(lambda d: np.tri(d, k=-1))
 
 
 class CovarianceType(ABC):
-    """The algebra of one covariance type, over all components at once."""
+    """One covariance type, over all runs and components at once.
+
+    Attributes
+    ----------
+    name : str
+        The value of `covariance_type`.
+    structure : {"full", "tied", "diagonal"}
+        How covariances are stored, which is all that a core knows of them.
+    """
 
     name: str
+    structure: Structure
+    _component_axis: int
 
-    @abstractmethod
-    def outer(self, left: Array, right: Array) -> Array:
-        """Return the outer products of rows (K, d), shaped like the covariances."""
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether only variances are stored."""
+        return self.structure == "diagonal"
 
-    @abstractmethod
-    def diagonal(self, variances: Array, n_components: int) -> Array:
-        """Return covariances that all have these variances (d,)."""
-
-    @abstractmethod
-    def variances(self, covariances: Array) -> Array:
-        """Return the diagonals, (K, d) or (1, d)."""
-
-    @abstractmethod
-    def widen(self, covariances: Array, amount: float) -> None:
-        """Add to every variance, in place."""
-
-    @abstractmethod
-    def counts(self, counts: Array) -> Array:
-        """Return the rows behind each covariance, shaped to divide by."""
-
-    @abstractmethod
-    def product(self, left: Array, right: Array) -> Array:
-        """Multiply two arrays shaped like the covariances."""
-
-    @abstractmethod
-    def apply(self, matrices: Array, vectors: Array) -> Array:
-        """Multiply each component's matrix by its vectors (K, d, m)."""
-
-    @abstractmethod
-    def precisions(self, factors: Array) -> Array:
-        """Return factor @ factor.T."""
-
-    @abstractmethod
-    def factor(self, covariances: Array, floor: Floor | None) -> Factored | None:
-        """Return the likeliest covariances above the floor; None if not invertible."""
-
-    @abstractmethod
-    def directions(self, n_components: int, d: int) -> Array:
-        """Number the free parameter behind each entry of the covariances."""
-
-    def average(self, scatters: Array, counts: Array) -> Array:
-        """Estimate covariances from sums of squares."""
+    def estimate(self, scatters: NDArray, counts: NDArray) -> NDArray:
+        """Take the M step, from sums of squares and the rows (..., K) behind them."""
         return scatters / self.counts(counts)
 
-    def sandwich(self, outside: Array, inside: Array) -> Array:
-        """Return outside @ inside @ outside."""
-        return self.product(self.product(outside, inside), outside)
+    @abstractmethod
+    def n_parameters(self, n_components: int, d: int) -> int:
+        """Count the free parameters."""
 
-    def upper_factors(self, roots: Array) -> Array:
+    @abstractmethod
+    def directions(self, n_components: int, d: int) -> NDArray:
+        """Number the free parameter behind each entry of one run's covariances."""
+
+    def project(self, covariances: NDArray) -> NDArray:
+        """Return the nearest covariances of this type, after a step that may have left it."""
+        return self.estimate(
+            covariances, np.ones(covariances.shape[: self._component_axis + 1])
+        )
+
+    def gradient(
+        self, covariances: NDArray, precisions: NDArray, target: NDArray, counts: NDArray
+    ) -> NDArray:
+        """Return the log-likelihood's gradient, if rows scatter about the means as `target`."""
+        return self._sandwich(precisions, target - covariances) * (self.counts(counts) / 2)
+
+    def precondition(self, covariances: NDArray, counts: NDArray, vectors: NDArray) -> NDArray:
+        """Apply the inverse information, which turns `gradient` into the step to its target."""
+        return self._sandwich(covariances, vectors) * (2 / self.counts(counts))
+
+    @abstractmethod
+    def factor(self, covariances: NDArray, floor: Floor | None) -> Factored:
+        """Return the likeliest covariances above the floor, and their precisions' factors."""
+
+    @abstractmethod
+    def precisions(self, factors: NDArray) -> NDArray:
+        """Return factor @ factor.T."""
+
+    def upper_factors(self, roots: NDArray) -> NDArray:
         """Return the factors that give the same precisions as any other roots."""
         return roots
 
-    def take(self, array: Array, components: Array) -> Array:
-        """Select or reorder components."""
-        return array[components]
+    @abstractmethod
+    def outer(self, left: NDArray, right: NDArray) -> NDArray:
+        """Return the outer products of rows (..., K, d), shaped like the covariances."""
 
-    def to_public(self, array: Array) -> Array:
-        """Give an array the shape that scikit-learn uses."""
+    @abstractmethod
+    def diagonal(self, variances: NDArray, n_components: int) -> NDArray:
+        """Return covariances that all have these variances (..., d)."""
+
+    @abstractmethod
+    def variances(self, covariances: NDArray) -> NDArray:
+        """Return the diagonals, (..., K or 1, d)."""
+
+    @abstractmethod
+    def widened(self, covariances: NDArray, amount: float) -> NDArray:
+        """Add to every variance."""
+
+    @abstractmethod
+    def counts(self, counts: NDArray) -> NDArray:
+        """Return the rows behind each covariance, shaped to divide by."""
+
+    @abstractmethod
+    def apply(self, matrices: NDArray, vectors: NDArray) -> NDArray:
+        """Multiply each component's matrix by its vectors (..., K, d, m)."""
+
+    @abstractmethod
+    def _sandwich(self, outside: NDArray, inside: NDArray) -> NDArray:
+        """Return outside @ inside @ outside."""
+
+    def owners(self, components: NDArray) -> NDArray:
+        """Return the places of some components' covariances; a shared one comes once."""
+        return components
+
+    def take(self, array: NDArray, components: NDArray) -> NDArray:
+        """Select or reorder the components of an array shaped like the covariances."""
+        return array.take(self.owners(components), self._component_axis)
+
+    def as_matrices(self, array: NDArray) -> NDArray:
+        """Return covariances or factors as matrices (..., K or 1, d, d)."""
         return array
 
-    def from_public(self, array: Array, d: int) -> Array:
+    def from_matrices(self, matrices: NDArray) -> NDArray:
+        """Return the entries of matrices (..., K, d, d) that this type stores."""
+        return matrices
+
+    def to_public(self, array: NDArray) -> NDArray:
+        """Give one run's array the shape that scikit-learn uses."""
+        return array
+
+    def from_public(self, array: NDArray, d: int) -> NDArray:
         """Undo `to_public`."""
         return array
 
@@ -89,177 +140,175 @@ class CovarianceType(ABC):
     def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
         """Return the shape that scikit-learn uses."""
 
-    @abstractmethod
-    def n_parameters(self, n_components: int, d: int) -> int:
-        """Count the free parameters."""
-
 
 class Full(CovarianceType):
     """A matrix for each component."""
 
-    name = "full"
+    name, _component_axis = "full", -3
+    structure: Structure = "full"
 
-    def outer(self, left: Array, right: Array) -> Array:
-        return left[:, :, None] * right[:, None]
+    def n_parameters(self, n_components: int, d: int) -> int:
+        return n_components * d * (d + 1) // 2
 
-    def diagonal(self, variances: Array, n_components: int) -> Array:
-        return np.diag(variances)[None].repeat(n_components, axis=0)
-
-    def variances(self, covariances: Array) -> Array:
-        return covariances.diagonal(0, 1, 2)
-
-    def widen(self, covariances: Array, amount: float) -> None:
-        covariances += amount * _identity(covariances.shape[1])
-
-    def counts(self, counts: Array) -> Array:
-        return counts[:, None, None]
-
-    def product(self, left: Array, right: Array) -> Array:
-        return left @ right
-
-    def apply(self, matrices: Array, vectors: Array) -> Array:
-        return matrices @ vectors
-
-    def precisions(self, factors: Array) -> Array:
-        return factors @ factors.mT
-
-    def factor(self, covariances: Array, floor: Floor | None) -> Factored | None:
-        return factor_matrices(covariances, floor)
-
-    def upper_factors(self, roots: Array) -> Array:
-        is_upper = not np.count_nonzero(roots * _below_diagonal(roots.shape[-1]))
-        return roots if is_upper else triangular(roots)
-
-    def directions(self, n_components: int, d: int) -> Array:
+    def directions(self, n_components: int, d: int) -> NDArray:
         row, column = np.indices((d, d))
         high, low = np.maximum(row, column), np.minimum(row, column)
         firsts = np.arange(n_components) * (d * (d + 1) // 2)
         return firsts[:, None, None] + high * (high + 1) // 2 + low
 
+    def project(self, covariances: NDArray) -> NDArray:
+        return super().project((covariances + covariances.mT) / 2)
+
+    def factor(self, covariances: NDArray, floor: Floor | None) -> Factored:
+        return factor_matrices(covariances, floor)
+
+    def precisions(self, factors: NDArray) -> NDArray:
+        return factors @ factors.mT
+
+    def upper_factors(self, roots: NDArray) -> NDArray:
+        is_upper = not np.count_nonzero(roots * _below_diagonal(roots.shape[-1]))
+        return roots if is_upper else triangular(roots)
+
+    def outer(self, left: NDArray, right: NDArray) -> NDArray:
+        return left[..., None] * right[..., None, :]
+
+    def diagonal(self, variances: NDArray, n_components: int) -> NDArray:
+        matrices = np.where(_identity(variances.shape[-1]), variances[..., None, None, :], 0.0)
+        return matrices.repeat(n_components, axis=-3)
+
+    def variances(self, covariances: NDArray) -> NDArray:
+        return covariances.diagonal(0, -2, -1)
+
+    def widened(self, covariances: NDArray, amount: float) -> NDArray:
+        return covariances + amount * _identity(covariances.shape[-1])
+
+    def counts(self, counts: NDArray) -> NDArray:
+        return counts[..., None, None]
+
+    def apply(self, matrices: NDArray, vectors: NDArray) -> NDArray:
+        return matrices @ vectors
+
+    def _sandwich(self, outside: NDArray, inside: NDArray) -> NDArray:
+        return outside @ inside @ outside
+
     def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
         return n_components, d, d
-
-    def n_parameters(self, n_components: int, d: int) -> int:
-        return n_components * d * (d + 1) // 2
 
 
 class Tied(Full):
     """One matrix for all components."""
 
-    name = "tied"
+    name, structure = "tied", "tied"
 
-    def outer(self, left: Array, right: Array) -> Array:
-        return (left.T @ right)[None]
+    def estimate(self, scatters: NDArray, counts: NDArray) -> NDArray:
+        return scatters.sum(axis=-3, keepdims=True) / self.counts(counts)
 
-    def diagonal(self, variances: Array, n_components: int) -> Array:
-        return super().diagonal(variances, 1)
+    def n_parameters(self, n_components: int, d: int) -> int:
+        return super().n_parameters(1, d)
 
-    def counts(self, counts: Array) -> Array:
-        return counts.sum()
-
-    def average(self, scatters: Array, counts: Array) -> Array:
-        return scatters.sum(axis=0, keepdims=True) / counts.sum()
-
-    def directions(self, n_components: int, d: int) -> Array:
+    def directions(self, n_components: int, d: int) -> NDArray:
         return super().directions(1, d)
 
-    def take(self, array: Array, components: Array) -> Array:
-        return array
+    def outer(self, left: NDArray, right: NDArray) -> NDArray:
+        return (left.mT @ right)[..., None, :, :]
 
-    def to_public(self, array: Array) -> Array:
+    def diagonal(self, variances: NDArray, n_components: int) -> NDArray:
+        return super().diagonal(variances, 1)
+
+    def counts(self, counts: NDArray) -> NDArray:
+        return counts.sum(axis=-1)[..., None, None, None]
+
+    def owners(self, components: NDArray) -> NDArray:
+        return np.zeros(1, np.intp)
+
+    def to_public(self, array: NDArray) -> NDArray:
         return array[0]
 
-    def from_public(self, array: Array, d: int) -> Array:
+    def from_public(self, array: NDArray, d: int) -> NDArray:
         return array[None]
 
     def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
         return d, d
 
-    def n_parameters(self, n_components: int, d: int) -> int:
-        return super().n_parameters(1, d)
-
 
 class Diagonal(CovarianceType):
     """A variance for each component and feature."""
 
-    name = "diag"
-
-    def outer(self, left: Array, right: Array) -> Array:
-        return left * right
-
-    product = outer
-
-    def diagonal(self, variances: Array, n_components: int) -> Array:
-        return variances[None].repeat(n_components, axis=0)
-
-    def variances(self, covariances: Array) -> Array:
-        return covariances
-
-    def widen(self, covariances: Array, amount: float) -> None:
-        covariances += amount
-
-    def counts(self, counts: Array) -> Array:
-        return counts[:, None]
-
-    def apply(self, matrices: Array, vectors: Array) -> Array:
-        return matrices[:, :, None] * vectors
-
-    def precisions(self, factors: Array) -> Array:
-        return factors * factors
-
-    def factor(self, covariances: Array, floor: Floor | None) -> Factored | None:
-        n_held = np.zeros(len(covariances), int)
-        if floor is not None:
-            n_held = (covariances <= floor.variances).sum(axis=1)
-            covariances = np.maximum(covariances, floor.variances)
-        if not (covariances.min() > 0 and covariances.max() < np.inf):
-            return None
-        return Factored(covariances, 1 / np.sqrt(covariances), n_held)
-
-    def directions(self, n_components: int, d: int) -> Array:
-        return np.arange(n_components * d).reshape(n_components, d)
-
-    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
-        return n_components, d
+    name, structure, _component_axis = "diag", "diagonal", -2
 
     def n_parameters(self, n_components: int, d: int) -> int:
         return n_components * d
 
+    def directions(self, n_components: int, d: int) -> NDArray:
+        return np.arange(n_components * d).reshape(n_components, d)
+
+    def factor(self, covariances: NDArray, floor: Floor | None) -> Factored:
+        return factor_variances(covariances, floor)
+
+    def precisions(self, factors: NDArray) -> NDArray:
+        return factors * factors
+
+    def outer(self, left: NDArray, right: NDArray) -> NDArray:
+        return left * right
+
+    def diagonal(self, variances: NDArray, n_components: int) -> NDArray:
+        return variances[..., None, :].repeat(n_components, axis=-2)
+
+    def variances(self, covariances: NDArray) -> NDArray:
+        return covariances
+
+    def widened(self, covariances: NDArray, amount: float) -> NDArray:
+        return covariances + amount
+
+    def counts(self, counts: NDArray) -> NDArray:
+        return counts[..., None]
+
+    def apply(self, matrices: NDArray, vectors: NDArray) -> NDArray:
+        return matrices[..., None] * vectors
+
+    def _sandwich(self, outside: NDArray, inside: NDArray) -> NDArray:
+        return outside * inside * outside
+
+    def as_matrices(self, array: NDArray) -> NDArray:
+        return array[..., None] * _identity(array.shape[-1])
+
+    def from_matrices(self, matrices: NDArray) -> NDArray:
+        return matrices.diagonal(0, -2, -1)
+
+    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        return n_components, d
+
 
 class Spherical(Diagonal):
-    """A variance for each component."""
+    """A variance for each component, repeated for every feature."""
 
     name = "spherical"
 
-    def average(self, scatters: Array, counts: Array) -> Array:
-        d = scatters.shape[1]
-        return self.from_public(scatters.sum(axis=1) / (counts * d), d)
-
-    def factor(self, covariances: Array, floor: Floor | None) -> Factored | None:
-        if floor is not None:
-            floor = Floor(floor.variances.sum() / floor.variances.size, floor.relative)
-        d = covariances.shape[1]
-        return super().factor(self.from_public(covariances.sum(axis=1) / d, d), floor)
-
-    def directions(self, n_components: int, d: int) -> Array:
-        return self.from_public(np.arange(n_components), d)
-
-    def to_public(self, array: Array) -> Array:
-        return array[:, 0]
-
-    def from_public(self, array: Array, d: int) -> Array:
-        return array[:, None].repeat(d, axis=1)
-
-    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
-        return (n_components,)
+    def estimate(self, scatters: NDArray, counts: NDArray) -> NDArray:
+        d = scatters.shape[-1]
+        return self.from_public(scatters.sum(axis=-1) / (counts * d), d)
 
     def n_parameters(self, n_components: int, d: int) -> int:
         return n_components
 
+    def directions(self, n_components: int, d: int) -> NDArray:
+        return self.from_public(np.arange(n_components), d)
+
+    def factor(self, covariances: NDArray, floor: Floor | None) -> Factored:
+        if floor is not None:
+            floor = Floor(floor.variances.sum() / floor.variances.size, floor.relative)
+        return super().factor(covariances, floor)
+
+    def to_public(self, array: NDArray) -> NDArray:
+        return array[:, 0]
+
+    def from_public(self, array: NDArray, d: int) -> NDArray:
+        return array[..., None].repeat(d, axis=-1)
+
+    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
+        return (n_components,)
+
 
 COVARIANCE_TYPES: dict[str, CovarianceType] = {
-    "full": Full(),
-    "tied": Tied(),
-    "diag": Diagonal(),
-    "spherical": Spherical(),
+    kind.name: kind for kind in (Full(), Tied(), Diagonal(), Spherical())
 }

@@ -3,10 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from skhmmgmm._model.covariance import CovarianceType
 from skhmmgmm._model.mixture import Mixture
 from skhmmgmm._model.rounding import Rounding
-from skhmmgmm._runtime.arrays import Array
 
 
 class Flatness(NamedTuple):
@@ -14,21 +15,21 @@ class Flatness(NamedTuple):
     how many of the others are linear functions of the rest.
     """
 
-    least_variances: Array
-    is_flat: Array
+    least_variances: NDArray
+    is_flat: NDArray
     n_dependent: int
 
-    def count_collapsed(self, mixture: Mixture, variances: Array) -> int:
+    def count_collapsed(self, kind: CovarianceType, mixture: Mixture) -> int:
         """Count a mixture's collapsed axes, beyond those that the data force on it."""
-        n_flat = self.is_flat.sum() + self.n_dependent * (mixture.covariances.ndim == 3)
+        n_flat = self.is_flat.sum() + self.n_dependent * (not kind.is_diagonal)
         n_held = np.maximum(mixture.n_held - n_flat, 0)
         # A spherical floor is an average, which one coarse column can exceed.
-        is_narrow = (variances < self.least_variances) & ~self.is_flat
+        is_narrow = (kind.variances(mixture.covariances) < self.least_variances) & ~self.is_flat
         return int(max(n_held.sum(), is_narrow.sum()))
 
 
-def find_flatness(values: Array, rounding: Rounding, dtype: Any) -> Flatness:
-    """Read the flatness off some rows (n, d), which may have gaps."""
+def find_flatness(values: NDArray, rounding: Rounding, dtype: Any) -> Flatness:
+    """Read the flatness off some rows (n, d), which may have missing values."""
     values, least = np.ma.masked_invalid(values), rounding.variances
     variances = values.var(axis=0).filled(0)
     is_flat = (rounding.steps == 0) | (variances < least)
@@ -38,7 +39,7 @@ def find_flatness(values: Array, rounding: Rounding, dtype: Any) -> Flatness:
     return Flatness(least, is_flat, n_dependent)
 
 
-def _count_dependent(rows: Array, dtype: Any) -> int:
+def _count_dependent(rows: NDArray, dtype: Any) -> int:
     """Count the columns that others determine exactly, if the rows are enough to tell."""
     d = rows.shape[1]
     if d < 2 or len(np.unique(rows @ np.cos(np.arange(d)))) < 5 * d:

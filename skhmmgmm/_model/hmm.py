@@ -13,7 +13,7 @@ from skhmmgmm._backends.hmm import HMMData, Parameters, Structure
 from skhmmgmm._backends.stationary import Stationary
 from skhmmgmm._model.families.base import Arrays, Family
 from skhmmgmm._model.families.categorical import KnownState
-from skhmmgmm._model.point import resolution_of
+from skhmmgmm._model.objective import resolution_of
 from skhmmgmm._model.prior import log_prior
 from skhmmgmm._model.regression import Basis, Preconditioner, softmax_slope
 from skhmmgmm._runtime.arrays import Array

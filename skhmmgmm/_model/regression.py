@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skhmmgmm._backends.hmm import HMMData, Inputs
-from skhmmgmm._model.point import logarithmic_mean
+from skhmmgmm._model.objective import logarithmic_mean
 from skhmmgmm._model.prior import INTERCEPT_SHARE, Typical, find_typical
 from skhmmgmm._runtime.arrays import Array
 

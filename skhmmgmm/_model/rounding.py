@@ -1,24 +1,23 @@
-"""How rounded data flatter a mixture whose components sit on the rounded values."""
+"""What a mixture gains on rounded data by centring components on the rounded values."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from skhmmgmm._runtime.arrays import Array
+from numpy.typing import NDArray
 
 
 class Rounding(NamedTuple):
     """Each column's step between values (0 if it has one value), and a value on its grid."""
 
-    steps: Array
-    origins: Array
+    steps: NDArray
+    origins: NDArray
 
     @property
-    def variances(self) -> Array:
+    def variances(self) -> NDArray:
         """The variance (d,) of the rounding error."""
         return self.steps**2 / 12
 
-    def inflation(self, weights: Array, means: Array, variances: Array) -> float:
+    def inflation(self, weights: NDArray, means: NDArray, variances: NDArray) -> float:
         """Return the log-likelihood per row that a mixture gains from the grid alone.
 
         That is the log of its density summed over the grid, times the cell's size: 0 for
@@ -31,14 +30,14 @@ class Rounding(NamedTuple):
         return float(np.log(max(1.0, weights @ np.nan_to_num(1 + waves, nan=1).prod(axis=1))))
 
 
-def find_rounding(values: Array, dtype: Any) -> Rounding:
-    """Read the rounding off some rows (n, d), which may have gaps."""
+def find_rounding(values: NDArray, dtype: Any) -> Rounding:
+    """Read the rounding off some rows (n, d), which may have missing values."""
     columns = (column[column == column] for column in values.T)
     grids = np.array([_grid(column, float(np.finfo(dtype).eps)) for column in columns])
     return Rounding(np.where(grids[:, 0] < 1e150, grids[:, 0], 0), grids[:, 1])
 
 
-def _grid(column: Array, epsilon: float) -> tuple[float, float]:
+def _grid(column: NDArray, epsilon: float) -> tuple[float, float]:
     """Return the usual spacing if nearly all values keep to it, and else the least."""
     levels = np.unique(column)
     spacings = np.diff(levels)
@@ -48,7 +47,7 @@ def _grid(column: Array, epsilon: float) -> tuple[float, float]:
     origins, spacings = levels[1:][real], spacings[real]
     order = np.argsort(spacings)
     if len(order) >= 3 and 2 * len(levels) <= len(column):
-        # Arithmetic on rounded values leaves noise, and filled gaps lie off the grid.
+        # Arithmetic on rounded values leaves noise, and imputed values lie off the grid.
         wide = order[spacings[order] > 1e-9 * spacings[order[-3]]]
         step, origin = spacings[wide[len(wide) // 2]], origins[wide[len(wide) // 2]]
         places = (levels - origin) / step

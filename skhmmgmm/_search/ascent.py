@@ -1,139 +1,263 @@
-"""One run uphill, for either model: EM's steps, extrapolated by L-BFGS.
+"""A batch of runs uphill, for either model: EM's steps, extrapolated by L-BFGS.
 
-EM's step is the gradient times the inverse complete-data information. L-BFGS starts
-from that matrix and learns the missing information from recent steps. A step counts
-only if it raises the objective; otherwise EM's own step is taken.
+EM's step is the gradient times the inverse complete-data information. L-BFGS starts from
+that matrix and learns the missing information from recent steps (compare Jamshidian &
+Jennrich 1997). In a round, each run proposes one trial, one pass evaluates them all, and
+each run accepts its trial or backtracks. After three failures it takes EM's plain step.
 """
 
-import math
-from typing import Any, Generic, Self, TypeVar
+from collections.abc import Sequence
+from copy import copy
+from functools import partial
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
-from scipy.linalg.lapack import dtrtrs
+from numpy.typing import NDArray
 
-from skhmmgmm._model.point import Point
-from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._model.objective import Objective, Points, replaced, take
+from skhmmgmm._runtime.jit import kernel
 from skhmmgmm._runtime.threads import stop_if_abandoned
+from skhmmgmm._search import lbfgs
 
-P = TypeVar("P", bound=Point)
+Goal = TypeVar("Goal", bound=Objective)
 
-_MEMORY = 20
-_MEMORY_NUMBERS = 1_000_000
 # EM's first steps choose the basin better than extrapolation does.
 _PLAIN_STEPS = 3
+# The share of the gain promised by the slope that a step must reach (Armijo 1966).
+_SUFFICIENT_GAIN = 1e-4
+# While runs are being compared, one rests once this little is left per row.
+_RESTING_TOL = 1e-5
+# How many values of an earlier fit help to judge the first steps that continue it.
+_N_EARLIER = 4
+
+_RECORD = np.dtype(
+    [
+        ("n_steps", np.int64),
+        ("remaining_gain", np.float64),
+        ("em_slope", np.float64),  # the slope along EM's step; NaN until it is needed
+        ("length", np.float64),  # the share of its direction that the next trial goes
+        ("n_failures", np.int64),
+        *lbfgs.FIELDS,
+    ],
+    align=True,
+)
+_AT_START = np.array([(0, np.inf, 0.0, 1.0, 0, 0, 1.0, True)], _RECORD)
 
 
-class Ascent(Generic[P]):
-    """A run that can be paused, compared with others and resumed.
+class Limits(NamedTuple):
+    """When a run stops: the most steps, and the least remaining gain per row."""
 
-    Attributes
+    max_steps: int
+    tol: float
+
+
+class Ascent(Generic[Goal]):
+    """Runs that can be paused, compared and resumed.
+
+    Parameters
     ----------
-    point : Point
-        The latest one.
-    history : list of float
-        The objective per row at the start, and after each step.
+    objective : Objective
+    points : Points
+        Where the runs start; the attribute holds where they are.
+    accelerate : bool, default=True
+        False takes only plain steps.
+    earlier : sequence of float, default=()
+        For a single run that continues another, that one's `recent_history`.
     """
 
-    def __init__(self, point: P, accelerate: bool, plain_steps: int = _PLAIN_STEPS) -> None:
-        self.point = point
-        self.history = [point.objective]
-        self.earlier: list[float] = []
-        self._plain_steps = plain_steps if accelerate else math.inf
-        self._steps: Array = None
-        self._bends: Array = None
-        self._stretch = 1.0
+    def __init__(
+        self,
+        objective: Goal,
+        points: Points,
+        accelerate: bool = True,
+        earlier: Sequence[float] = (),
+    ) -> None:
+        self.objective, self.points = objective, points
+        self._plain_steps = float(_PLAIN_STEPS if accelerate else np.inf)
+        self._all, self._n_earlier = np.arange(len(points.value)), len(earlier)
+        self._records = _AT_START.repeat(len(self._all))
+        self._n_rounds = 0
+        self._memory: lbfgs.Memory | None = None
+        self._history = np.empty((len(self._all), 32))
+        self._history[:, len(earlier)] = points.value
+        if earlier:
+            self._history[0, : len(earlier)] = earlier
+            gain = _remaining_gain(self._history, 0, len(earlier), 0, points.resolution[0])
+            self._records["remaining_gain"] = gain
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def take(self, runs: NDArray[np.intp]) -> Self:
+        """Return a copy of some runs."""
+        other = copy(self)
+        other.points, other._all = take(self.points, runs), np.arange(len(runs))
+        other._history, other._records = self._history.take(runs, 0), self._records.take(runs)
+        other._memory = self._memory and self._memory.take(runs)
+        return other
+
+    def ranking(self) -> NDArray[np.intp]:
+        """Order the runs: sound ones before collapsed ones, and then the likelier first."""
+        return np.lexsort((-self.points.value, self.points.n_collapsed))
+
+    def rank_key(self) -> tuple[int, float]:
+        """Return what sorts a single run among others, as `ranking` does."""
+        value = self.points.value.item()
+        return self.points.n_collapsed.item(), -value if value == value else np.inf
 
     @property
     def n_steps(self) -> int:
-        """How many steps were accepted."""
-        return len(self.history) - 1
+        """How many steps a single run has taken."""
+        return self._records["n_steps"].item()
 
-    def step(self) -> Self:
-        """Take one step."""
-        stop_if_abandoned()
-        before = self.point
-        after = self._extrapolate() if self.n_steps >= self._plain_steps else None
-        self.point = after or before.updated()
-        self.history.append(self.point.objective)
-        if self.n_steps >= self._plain_steps:
-            self._remember(before, self.point)
-        return self
-
-    def _extrapolate(self) -> P | None:
-        point = self.point
-        if self._steps is None and self._stretch == 1:
-            return None
-        direction = self._direction() * self._stretch
-        slope = float(direction @ point.gradient)
-        for _ in range(3 if 0 < slope < math.inf else 0):
-            trial = point.moved(direction)
-            gain = -math.inf if trial is None else trial.objective - point.objective
-            if gain >= 1e-4 * slope or (gain >= 0 and slope < point.resolution):
-                return trial
-            if slope < point.resolution:
-                break
-            # Go to the top of the parabola through what is known.
-            shrink = slope / (2 * (slope - gain)) if math.isfinite(gain) else 0.3
-            shrink, self._stretch = max(0.1, shrink), 1.0
-            direction, slope = direction * shrink, slope * shrink
-        self._steps, self._stretch = None, 1.0
-        return None
-
-    def _direction(self) -> Array:
-        """Run L-BFGS's two loops, as two triangular solves."""
-        gradient, precondition = self.point.gradient, self.point.precondition
-        if self._steps is None:
-            return precondition(gradient)
-        steps, bends = self._steps, self._bends
-        overlaps = steps @ bends.T
-        back = dtrtrs(overlaps, steps @ gradient)[0]
-        direction = precondition(gradient - back @ bends)
-        rest = overlaps.diagonal() * back - bends @ direction
-        return direction + dtrtrs(overlaps, rest, trans=1)[0] @ steps
-
-    def _remember(self, before: Any, after: Any) -> None:
-        step, bend = after.position - before.position, before.gradient - after.gradient
-        slope, curvature = step @ before.gradient, step @ bend
-        # Near a saddle the slope does not ease, and steps must grow to get away.
-        self._stretch = min(2 * self._stretch, 1e3) if curvature < 0.1 * slope else 1.0
-        if not 0 < 1e-3 * slope < curvature < math.inf:
-            return
-        if self._steps is None:
-            self._steps, self._bends = step[None], bend[None]
-            return
-        kept = max(3, min(_MEMORY, _MEMORY_NUMBERS // step.size)) - 1
-        self._steps = np.concat([self._steps[-kept:], step[None]])
-        self._bends = np.concat([self._bends[-kept:], bend[None]])
+    @property
+    def history(self) -> list[float]:
+        """A single run's value at the start, and after each step."""
+        return self._history[0, self._n_earlier :][: self.n_steps + 1].tolist()
 
     def recent_history(self) -> list[float]:
-        """Return the objectives by which a resumed run judges its first steps."""
-        return list(map(float, (self.earlier + self.history[-4:])[-4:]))
+        """Return the values by which a run that continues this one judges its first steps."""
+        return self._history[0, : self._n_earlier + self.n_steps + 1][-_N_EARLIER:].tolist()
 
-    def remaining_gain(self) -> float:
-        """Estimate what further steps would add, if gains keep shrinking as they do."""
-        history = self.earlier + self.history if self.earlier else self.history
-        n_steps = len(history) - 1
-        if n_steps < 1:
-            return math.inf
-        last = abs(history[-1] - history[-2])
-        if last <= self.point.resolution:
-            return 0.0
-        # Twenty steps that together move less than the last one lost are rounding.
-        if self.n_steps >= 20 and abs(history[-1] - history[-21]) < history[-2] - history[-1]:
-            return 0.0
-        if n_steps < 2:
-            return math.inf
-        span = min(2, n_steps // 2)
-        recent = abs(history[-1] - history[-1 - span])
-        earlier = abs(history[-1 - span] - history[-1 - 2 * span])
-        ratio = min(recent / earlier, 0.999) if earlier else 0.999
-        return max(last, recent * ratio / (1 - ratio))
-
-    def has_converged(self, tol: float) -> bool:
-        """Tell if the remaining gain per row is below `tol`."""
-        gain = self.remaining_gain()
-        if not 0 < gain < tol or self._steps is None:
-            return gain < tol
+    def has_converged(self, tol: float) -> NDArray[np.bool_]:
+        """Tell for each run if its remaining gain per row is below `tol`."""
+        is_near = self._records["remaining_gain"] < tol
+        if not (self._memory and np.count_nonzero(is_near)):
+            return is_near
         # Extrapolated steps are uneven: two short ones may come well before the top.
-        gradient = self.point.gradient
-        return bool(gradient @ self.point.precondition(gradient) < tol)
+        slopes, gradient = self._records["em_slope"], self._memory.gradient
+        is_unknown, is_plain = np.isnan(slopes), self._records["is_plain"]
+        if np.count_nonzero(is_near & (is_unknown > is_plain)):
+            found = np.vecdot(gradient, self.objective.precondition(self.points, gradient))
+            np.copyto(slopes, found, where=is_unknown)
+        return is_near & (is_plain | (slopes < tol))
+
+    def is_moving(self, limits: Limits) -> NDArray[np.bool_]:
+        """Tell for each run if more steps could change how it compares with others."""
+        has_rested = self.has_converged(max(limits.tol, _RESTING_TOL))
+        return (self._records["n_steps"] < limits.max_steps) > has_rested
+
+    def advance(self, n_steps: int, limits: Limits) -> Self:
+        """Continue the runs until they have taken `n_steps` in all, or have come to rest."""
+        limits = Limits(min(n_steps, limits.max_steps), limits.tol)
+        while len(runs := self.is_moving(limits).nonzero()[0]):
+            self._round(runs)
+        return self
+
+    def step(self) -> Self:
+        """Take one step of a single run."""
+        while not self._round(self._all):
+            pass
+        return self
+
+    def _round(self, runs: NDArray[np.intp]) -> int:
+        """Try a step in each of these runs; return how many have finished their step."""
+        stop_if_abandoned()
+        objective, records, memory = self.objective, self._records, self._prepare_round()
+        points = self.points if len(runs) == len(self._all) else take(self.points, runs)
+        is_plain = records["is_plain"][runs]
+        positions, slopes = None, points.value  # an exact step is taken whatever its slope
+        if memory and not (objective.has_exact_em and np.count_nonzero(is_plain) == len(runs)):
+            steps = memory.directions(records, runs, partial(objective.precondition, points))
+            steps = objective.limit(steps * records["step_scale"][runs, None], is_plain)
+            steps *= records["length"][runs, None]
+            positions = memory.position.take(runs, 0) + steps
+            slopes = np.vecdot(steps, memory.gradient.take(runs, 0))
+        trials = objective.move(points, positions, is_plain)
+
+        is_accepted = np.empty(len(runs), bool)
+        n_finished = _judge(
+            records, runs, self._history, self._n_earlier, objective.has_exact_em,
+            slopes, trials.value, points.resolution, trials.resolution, is_accepted,
+        )  # fmt: skip
+        accepted = is_accepted.nonzero()[0]
+        if len(accepted) == len(self._all):
+            self.points = trials
+        elif len(accepted):
+            self.points = replaced(self.points, runs[accepted], trials, accepted)
+        if memory and len(accepted):
+            coordinates = objective.coordinates(trials)
+            memory.remember(records, runs, is_accepted, coordinates, self._plain_steps)
+        return n_finished
+
+    def _prepare_round(self) -> lbfgs.Memory | None:
+        self._n_rounds += 1
+        if self._n_earlier + self._n_rounds == self._history.shape[1]:
+            self._history = lbfgs.lengthened(self._history)
+        if self._memory:
+            self._memory.reserve(self._n_rounds + 1 - _PLAIN_STEPS)
+        # Exact steps need no gradient, which costs as much as a pass where features are many.
+        elif self._n_rounds >= self._plain_steps or not self.objective.has_exact_em:
+            self._memory = lbfgs.Memory(*self.objective.coordinates(self.points))
+        return self._memory
+
+
+@kernel
+def _judge(
+    records: NDArray,
+    runs: NDArray,
+    history: NDArray,
+    n_earlier: int,
+    has_exact_em: bool,
+    slopes: NDArray,
+    trial_values: NDArray,
+    resolutions: NDArray,
+    trial_resolutions: NDArray,
+    is_accepted: NDArray,
+) -> int:
+    """Accept each run's trial or shorten its next; return how many steps have ended."""
+    n_finished = 0
+    for i in range(runs.size):
+        b, slope, resolution = runs[i], slopes[i], resolutions[i]
+        run = records[b]
+        now = n_earlier + run["n_steps"]
+        value = history[b, now]
+        gain = trial_values[i] - value
+        is_uphill = 0 < slope < np.inf
+        needed = _SUFFICIENT_GAIN * slope if run["is_plain"] or slope >= resolution else 0.0
+        is_accepted[i] = (has_exact_em and run["is_plain"]) or (is_uphill and gain >= needed)
+        if is_accepted[i]:
+            value, resolution = trial_values[i], trial_resolutions[i]
+        elif not run["is_plain"]:
+            # Go to the top of the parabola through what is known.
+            run["length"] *= max(0.1, slope / (2 * (slope - gain))) if gain > -np.inf else 0.3
+            run["n_failures"] += 1
+            if run["n_failures"] == 3 or not (is_uphill and slope >= resolution):
+                run["n_pairs"], run["step_scale"], run["is_plain"] = 0, 1.0, True
+                run["length"] = 1.0
+            continue
+        elif is_uphill and slope / 3 > resolution / 100:
+            run["length"] /= 3
+            continue
+        # The step ends here: at the trial or, if no length gains, where the run was.
+        if run["n_failures"]:
+            run["step_scale"] = 1.0
+        run["n_steps"] += 1
+        history[b, now + 1] = value
+        run["remaining_gain"] = _remaining_gain(history, b, now + 1, run["n_steps"], resolution)
+        run["em_slope"] = np.nan if run["remaining_gain"] > 0 else 0.0
+        run["length"], run["n_failures"] = 1.0, 0
+        n_finished += 1
+    return n_finished
+
+
+@kernel
+def _remaining_gain(
+    history: NDArray, b: int, now: int, n_steps: int, resolution: float
+) -> float:
+    """Estimate what further steps would add, if gains keep shrinking at their rate.
+
+    This is Aitken's extrapolation (Böhning et al. 1994), over pairs of steps.
+    """
+    value = history[b, now]
+    last = value - history[b, now - 1]
+    # Stop once the objective stands still, or only oscillates at rounding level.
+    if abs(last) <= resolution or (n_steps >= 20 and abs(value - history[b, now - 20]) < -last):
+        return 0.0
+    if now < 2:
+        return np.inf
+    span = 2 if now >= 4 else 1
+    recent = abs(value - history[b, now - span])
+    earlier = abs(history[b, now - span] - history[b, now - 2 * span])
+    ratio = recent / earlier if recent < 0.999 * earlier else 0.999
+    return max(abs(last), recent * ratio / (1 - ratio))

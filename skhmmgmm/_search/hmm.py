@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -12,16 +11,53 @@ from skhmmgmm._backends.hmm import HMMData, Sequences
 from skhmmgmm._model.bulk import require_resolved
 from skhmmgmm._model.families.base import Excerpt, Starter
 from skhmmgmm._model.hmm import Coefficients, HMMModel, HMMPoint
+from skhmmgmm._model.objective import Points
 from skhmmgmm._model.regression import softened
 from skhmmgmm._runtime.arrays import Array
-from skhmmgmm._search.ascent import Ascent
-from skhmmgmm._search.driver import Limits, advance, improve, race, settle
+from skhmmgmm._search.ascent import Ascent, Limits
+from skhmmgmm._search.halving import batches, improve, settle, successive_halving
 
 _N_STARTS = 16
 _FIRST_ROUND = 4
 _BOLDNESS = 1.0, 2.0, 0.5
 
-Run = Ascent[HMMPoint]
+Run = Ascent
+
+
+class PointByPoint:
+    """An `Objective` whose state is an array of `HMMPoint`s."""
+
+    has_exact_em = False
+
+    def __init__(self, model: HMMModel) -> None:
+        self.model = model
+
+    def points(self, found: list[HMMPoint]) -> Points:
+        fields = zip(*((p.objective, p.resolution, p.n_collapsed) for p in found), strict=True)
+        value, resolution, n_collapsed = map(np.array, fields)
+        return Points(value, resolution, n_collapsed, np.array(found, object))
+
+    def coordinates(self, points: Points) -> tuple[Array, Array]:
+        found = points.state
+        return np.array([p.position for p in found]), np.array([p.gradient for p in found])
+
+    def precondition(self, points: Points, vectors: Array) -> Array:
+        return np.array(list(map(HMMPoint.precondition, points.state, vectors)))
+
+    def limit(self, steps: Array, is_plain: Array) -> Array:
+        model, pairs = self.model, zip(steps, is_plain, strict=True)
+        return np.array(
+            [model.shortened(s) if plain else model.clipped(s) for s, plain in pairs]
+        )
+
+    def move(self, points: Points, positions: Array, is_plain: Array) -> Points:
+        found, model = [], self.model
+        for old, position, plain in zip(points.state, positions, is_plain, strict=True):
+            new = model.at(model.split(position), old.data, old.prior_share)
+            found.append(new if new and (plain or new.n_collapsed <= old.n_collapsed) else old)
+        trials = self.points(found)
+        trials.value[trials.state == points.state] = -np.inf
+        return trials
 
 
 class HMMSearch:
@@ -61,7 +97,16 @@ class HMMSearch:
         size = min(size, max(20, 20_000_000 // (1 + n_inputs)))
         return size if self.data.n_rows > 2 * size else 2 * size
 
-    def _run(self, model: HMMModel, start: Coefficients, data: HMMData) -> Ascent[Any]:
+    def _run(self, model: HMMModel, start: Coefficients, data: HMMData) -> Run:
+        return self._runs(model, [start], data)
+
+    def _runs(self, model: HMMModel, starts: list[Coefficients], data: HMMData) -> Run:
+        objective = PointByPoint(model)
+        return Ascent(
+            objective, objective.points([self._point(model, s, data) for s in starts])
+        )
+
+    def _point(self, model: HMMModel, start: Coefficients, data: HMMData) -> HMMPoint:
         start = model.split(model.centred(np.concat(tuple(start.flat()), axis=None)))
         point = model.at(start, data, data.n_rows / self.data.n_rows)
         if point is None or np.isnan(point.objective):
@@ -69,14 +114,14 @@ class HMMSearch:
                 "The likelihood overflows at the start. Rescale y, or remove its most "
                 "extreme values."
             )
-        return Ascent(point, accelerate=True)
+        return point
 
     def _make_starters(self) -> list[Starter]:
         """Fit one state to the excerpt, and let each family prepare starts around it."""
         model, emission = self.model, self.model.bases[2]
         pooled_model = HMMModel(model.bases, model.families, np.ones((1, 1), bool))
         run = self._run(pooled_model, pooled_model.initial, self._local)
-        pooled = advance(run, 12, Limits(12, 1e-3)).point.coordinates
+        pooled = run.advance(12, Limits(12, 1e-3)).points.state[0].coordinates
         values = gather(self._excerpt, slice(None), emission.inputs.features)
         excerpt = Excerpt(design_of(values, emission.inputs), self._excerpt.targets.T)
         return [
@@ -114,7 +159,9 @@ class HMMSearch:
         targets = np.where(known[:, None], excerpt.targets, np.nan)
         data = self.data.holding(Sequences(*excerpt[:2], targets, *excerpt[3:]))
         start = self._start(0)
-        fitted = advance(self._run(model, start, data), 1, self.limits).point.coordinates
+        fitted = (
+            self._run(model, start, data).advance(1, self.limits).points.state[0].coordinates
+        )
         # A few anchors place a state, but say little of its spread.
         emissions = tuple(
             (new[0], *old[1:])
@@ -158,8 +205,12 @@ class HMMSearch:
             )
 
     def _winner(self, starts: Iterable[Coefficients]) -> Run:
-        runs = (self._run(self.model, start, self._local) for start in starts)
-        return race(runs, _FIRST_ROUND, self.limits)
+        listed = list(starts)
+        runs = (
+            self._runs(self.model, [listed[n] for n in numbers], self._local)
+            for numbers in batches(len(listed), self.model.prior.size)
+        )
+        return successive_halving(runs, _FIRST_ROUND, self.limits)
 
     def resumed(self, start: Coefficients) -> Run:
         """Return a run on all the data from the given parameters."""
@@ -172,7 +223,7 @@ class HMMSearch:
         if n_init is None and n_states > 2:
             best = improve(
                 best,
-                lambda point: self._winner(self._variations(point)),
+                lambda run: self._winner(self._variations(run.points.state[0])),
                 self._local.n_rows,
                 self.limits,
                 patience=min(n_states - 2, 3),
@@ -184,11 +235,13 @@ class HMMSearch:
         model, best = self.model, self._best_on_excerpt(n_init)
         if self._local is self.data:
             return best
-        finalists = [best.point.coordinates]
+        finalists = [best.points.state[0].coordinates]
         if n_init != 1 and model.n_states > 1 and self._local.n_rows < self.data.n_rows:
             # The excerpt may have missed a rare regime altogether.
             unusual = self.data.unusual(model.structure, model.parameters(finalists[0]))
             if unusual:
                 self._prepare(end_to_end([*(own.stretch for own in unusual), self._excerpt]))
-                finalists.append(self._best_on_excerpt(n_init).point.coordinates)
-        return race(map(self.resumed, finalists), _FIRST_ROUND, self.limits)
+                finalists.append(self._best_on_excerpt(n_init).points.state[0].coordinates)
+        return successive_halving(
+            [self._runs(model, finalists, self.data)], _FIRST_ROUND, self.limits
+        )

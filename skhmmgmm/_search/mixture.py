@@ -1,19 +1,23 @@
 """Turning partitions into a mixture's starts, and choosing among them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from skhmmgmm._backends.mixture import MixtureData
+from skhmmgmm._backends.mixture import MixtureData, log_peaks
 from skhmmgmm._model.covariance import CovarianceType
 from skhmmgmm._model.factoring import Floor
-from skhmmgmm._model.mixture import Mixture, MixtureModel, MixturePoint, n_parameters
+from skhmmgmm._model.mixture import Mixture, MixtureModel, n_parameters
+from skhmmgmm._model.mixture_objective import MixtureObjective
+from skhmmgmm._model.objective import Points, take
 from skhmmgmm._model.partition import Partition, automatic_floor, k_means, nearest_rows
-from skhmmgmm._runtime.arrays import Array
-from skhmmgmm._search.ascent import Ascent
-from skhmmgmm._search.driver import Limits, advance, race, standing
+from skhmmgmm._search.ascent import Ascent, Limits
+from skhmmgmm._search.halving import batches, successive_halving
 from skhmmgmm._search.mixture_starts import StartingRows
+from skhmmgmm._search.moves import likeliest_regrouping
 
 INIT_METHODS = "kmeans", "k-means++", "random_from_data", "random"
 # Each is tried on raw and on standardised columns. Clusterings find groups that lie
@@ -25,8 +29,6 @@ _AUTOMATIC_METHODS = (
 _FIRST_ROUND = 6
 # A component with less than this share of the average weight may be idle.
 _STARVED = 0.3
-
-Run = Ascent[MixturePoint]
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,10 @@ class MixtureSettings:
     method: str
     accelerate: bool
     limits: Limits
-    weights: Array | None = None
-    means: Array | None = None
-    covariances: Array | None = None
-    least_variances: Array = 0.0
+    weights: NDArray | None = None
+    means: NDArray | None = None
+    covariances: NDArray | None = None
+    least_variances: Any = 0.0
 
 
 class MixtureSearch:
@@ -56,111 +58,173 @@ class MixtureSearch:
     def __init__(self, rows: StartingRows, settings: MixtureSettings) -> None:
         self.rows, self.settings = rows, settings
 
-    def _methods(self) -> list[str]:
+    def _methods(self) -> tuple[str, ...]:
         """Return each start's method."""
         settings = self.settings
         if settings.n_components == 1:
-            return ["k-means++"]
+            return ("k-means++",)
         if settings.n_init is not None:
-            return [settings.method] * settings.n_init
+            return (settings.method,) * settings.n_init
         # Few rows have more optima and cost less, unless the parameters are many.
         n_rows, d = self.rows.sample.filled.shape
         size = n_parameters(settings.kind, settings.n_components, d)
         count = max(6, min(16, 20_000_000 // (n_rows * size)), min(48, 24_000 // n_rows))
         count = min(count, max(2, 4_000_000 // size))
         methods = _AUTOMATIC_METHODS if settings.method == "kmeans" else [settings.method]
-        return [methods[number // 2 % len(methods)] for number in range(count)]
+        return tuple(methods[number // 2 % len(methods)] for number in range(count))
 
-    def _model(self, partitions: list[Partition]) -> MixtureModel:
+    def _floored_model(self, partition: Partition) -> MixtureModel:
         settings, dtype = self.settings, self.rows.data.dtype
-        if settings.ridge is not None:
-            return MixtureModel(settings.kind, None, settings.ridge, dtype)
-        variances, relative = automatic_floor(partitions, self.rows.sample.scales, dtype)
+        variances, relative = automatic_floor(partition, self.rows.sample.scales, dtype)
         floor = Floor(np.maximum(variances, settings.least_variances), relative)
         return MixtureModel(settings.kind, floor, 0.0, dtype)
 
-    def _model_around(self, means: Array) -> MixtureModel:
-        if self.settings.ridge is not None:
-            return self._model([])
-        return self._model([k_means(self.rows.local, means, self.rows.units(0), 1)])
+    def _ridge_model(self, ridge: float) -> MixtureModel:
+        return MixtureModel(self.settings.kind, None, ridge, self.rows.data.dtype)
 
-    def _start(
-        self, model: MixtureModel, data: MixtureData, centres: Array, units: Array, method: str
-    ) -> Run:
+    def _model_around(self, means: NDArray) -> MixtureModel:
+        if self.settings.ridge is not None:
+            return self._ridge_model(self.settings.ridge)
+        return self._floored_model(k_means(self.rows.local, means[None], self.rows.units(1), 1))
+
+    def _starts(
+        self,
+        model: MixtureModel,
+        data: MixtureData,
+        centres: NDArray,
+        units: NDArray,
+        is_random: NDArray,
+    ) -> Ascent:
         """Estimate from the rows nearest each centre whatever the user did not give."""
         settings, kind = self.settings, model.kind
         counts, means, covariances = nearest_rows(data, kind, centres, units)
-        if method == "random":
-            centre = counts @ means / counts.sum()
-            means, counts = centre + (means - centre) / 4, np.ones(len(counts))
-            covariances = kind.diagonal(self.rows.sample.scales**2, len(counts))
-        kind.widen(covariances, model.ridge)
-        weights = counts if settings.weights is None else settings.weights
-        means = means if settings.means is None else settings.means
-        if settings.covariances is not None:
-            return self._run(model, data, model.require(weights, means, settings.covariances))
-        mixture = model.require(weights, means, covariances)
-        if mixture.n_held.any():  # a cluster of very few rows gets room to attract more
-            variances = np.broadcast_to(kind.variances(covariances), means.shape)
-            pooled = counts @ variances / counts.sum()
-            covariances[mixture.n_held > 0] += kind.diagonal(pooled, 1)
-            mixture = model.require(weights, means, covariances)
-        return self._run(model, data, mixture)
+        shares = counts[:, None] / data.total_weight
+        if is_random.any():  # like components, near the middle of the data
+            middle = (shares @ means)[is_random]
+            means[is_random], counts[is_random] = middle + (means[is_random] - middle) / 4, 1
+            spread = kind.diagonal(self.rows.sample.scales**2, settings.n_components)
+            covariances[is_random] = kind.project(spread)
+        covariances = kind.widened(covariances, model.ridge)
+        weights, means, covariances = (
+            found if given is None else given[None].repeat(len(found), axis=0)
+            for found, given in zip(
+                (counts, means, covariances),
+                (settings.weights, settings.means, settings.covariances),
+                strict=True,
+            )
+        )
+        batch, is_valid = model.build(weights, means, covariances)
+        if settings.covariances is None and batch.n_held.any():
+            # A cluster of very few rows gets room to attract more.
+            pooled = shares @ np.broadcast_to(kind.variances(covariances), means.shape)
+            runs, held = batch.n_held.nonzero()
+            covariances[runs, held] += kind.project(kind.diagonal(pooled[runs, 0], 1))[:, 0]
+            batch, is_valid = model.build(weights, means, covariances)
+        if not is_valid.any():
+            model.require(weights, means, covariances)
+        return self._run(model, data, take(batch, np.flatnonzero(is_valid)))
 
-    def _run(self, model: MixtureModel, data: MixtureData, mixture: Mixture) -> Run:
-        return Ascent(MixturePoint(model, data, mixture), self.settings.accelerate)
+    def _run(
+        self,
+        model: MixtureModel,
+        data: MixtureData,
+        batch: Mixture,
+        earlier: Sequence[float] = (),
+    ) -> Ascent:
+        objective = MixtureObjective(model, data)
+        return Ascent(objective, objective.at(batch), self.settings.accelerate, earlier)
 
     def resumed(
-        self, weights: Array, means: Array, covariances: Array, earlier: Sequence[float] = ()
-    ) -> Run:
+        self,
+        weights: NDArray,
+        means: NDArray,
+        covariances: NDArray,
+        earlier: Sequence[float] = (),
+    ) -> Ascent:
         """Return a run from the given parameters, which had the `earlier` objectives."""
         model = self._model_around(means)
-        run = self._run(model, self.rows.data, model.require(weights, means, covariances))
-        run.earlier = list(earlier)
-        return run
+        batch = model.require(weights[None], means[None], covariances[None])
+        return self._run(model, self.rows.data, batch, earlier)
 
-    def best_run(self) -> Run:
-        """Return the run from the given start, or else the winner of a race."""
+    def best_run(self) -> Ascent:
+        """Return the run from the given start, or else the best of several."""
         settings, rows = self.settings, self.rows
         if settings.means is None:
-            return self._race()
+            return self._best_start()
         if settings.weights is not None and settings.covariances is not None:
             return self.resumed(settings.weights, settings.means, settings.covariances)
-        model = self._model_around(settings.means)
-        return self._start(model, rows.data, settings.means, rows.units(0), "given")
+        model, is_random = self._model_around(settings.means), np.array([False])
+        return self._starts(model, rows.data, settings.means[None], rows.units(1), is_random)
 
-    def _race(self) -> Run:
-        rows, count = self.rows, self.settings.n_components
-        methods = self._methods()
-        partitions = [rows.partition(count, method, n) for n, method in enumerate(methods)]
-        model = self._model(partitions)
-        distinct = {_fingerprint(own, rows): n for n, own in enumerate(partitions)}
-        runs = (
-            self._start(model, rows.local, partitions[n].means, rows.units(n), methods[n])
-            for n in distinct.values()
+    def _best_start(self) -> Ascent:
+        rows, settings, methods = self.rows, self.settings, self._methods()
+        partition = rows.partitions(settings.n_components, methods)
+        # With no ridge at all, the likeliest runs are those on their way to a collapse. A
+        # floor tells them apart, and does not touch the others.
+        has_floor = settings.ridge is None or (settings.ridge == 0 and len(methods) > 1)
+        model = (
+            self._floored_model(partition)
+            if has_floor
+            else self._ridge_model(settings.ridge or 0.0)
         )
-        best = race(runs, _FIRST_ROUND, self.settings.limits)
-        if rows.is_whole:
-            return best
-        best = self._run(model, rows.data, best.point.mixture)
-        return best if self.settings.n_init else self._mended(best)
+        distinct, units = _distinct(partition, rows), rows.units(len(methods))
+        is_random = np.array([method == "random" for method in methods])
 
-    def _mended(self, run: Run) -> Run:
+        def starts() -> Iterator[Ascent]:
+            for numbers in batches(
+                len(distinct), n_parameters(model.kind, *partition.means.shape[1:])
+            ):
+                chosen = take((partition.means, units, is_random), distinct[numbers])
+                yield self._starts(model, rows.local, *chosen)
+
+        limits = settings.limits
+        best = successive_halving(starts(), _FIRST_ROUND, limits)
+        # Under a ridge a collapse is an error, so if the winner ends in one, all get to finish.
+        has_rivals = settings.ridge is not None and len(distinct) > 1
+        if has_rivals and best.advance(limits.max_steps, limits).points.n_collapsed[0]:
+            best = successive_halving(starts(), limits.max_steps, limits)
+        if (
+            settings.ridge == 0
+            and has_floor
+            and (best.points.n_collapsed[0] or not rows.is_whole)
+        ):
+            model = replace(model, floor=None)
+        elif rows.is_whole:
+            return best
+        best = self._run(model, rows.data, best.points.state.current)
+        return best if settings.n_init or rows.is_whole else self._mended(model, best)
+
+    def _mended(self, model: MixtureModel, run: Ascent) -> Ascent:
         """Find a better use for a component that only the sample's noise supports."""
-        limits, count = self.settings.limits, self.settings.n_components
-        for attempt in range(count // 4):
-            point = advance(run, 3 * _FIRST_ROUND, limits).point
-            if point.mixture.weights.min() > _STARVED / count or not point.has_idle_component():
+        limits, n_steps = self.settings.limits, 3 * _FIRST_ROUND
+        for attempt in range(self.settings.n_components // 4):
+            if not self._has_idle_component(model, run.advance(n_steps, limits).points):
                 break
-            start = point.model.regrouped(point.following, np.random.default_rng(attempt))
-            rival = self._run(point.model, point.data, start)
-            if standing(advance(rival, 3 * _FIRST_ROUND, limits)) >= standing(run):
+            mixture = run.points.state.following.at(0)
+            log_volumes = np.log(mixture.weights + 1e-300) - log_peaks(model.gaussians(mixture))
+            order, twins = likeliest_regrouping(mixture.weights, log_volumes)
+            random = np.random.default_rng(attempt)
+            start = model.split(model.reordered(mixture, order), twins, random)
+            rival = self._run(model, self.rows.data, start.at(None))
+            if rival.advance(n_steps, limits).rank_key() >= run.rank_key():
                 break
             run = rival
         return run
 
+    def _has_idle_component(self, model: MixtureModel, point: Points) -> bool:
+        """Tell if the lightest component is starved, and gains less than BIC would charge."""
+        data, mixture = self.rows.data, point.state.current.at(0)
+        (count, d), n_rows = mixture.means.shape, data.total_weight
+        if mixture.weights.min() > _STARVED / count:
+            return False
+        others = model.reordered(mixture, np.argsort(mixture.weights)[1:])
+        others = others._replace(weights=others.weights / others.weights.sum())
+        gain = point.value[0] * n_rows - data.log_likelihood(model.gaussians(others))
+        return bool(gain < n_parameters(model.kind, count, d) / count * np.log(n_rows))
 
-def _fingerprint(partition: Partition, rows: StartingRows) -> bytes:
-    """Return the same for starts that found the same clusters."""
+
+def _distinct(partition: Partition, rows: StartingRows) -> NDArray[np.intp]:
+    """Return one of every set of starts that found the same clusters."""
     places = (partition.means - rows.sample.filled[0]) @ (1 / rows.sample.scales)
-    return bytes(np.sort(places).round(4))
+    fingerprints = map(bytes, np.sort(places).round(4))
+    return np.array(list({key: start for start, key in enumerate(fingerprints)}.values()))

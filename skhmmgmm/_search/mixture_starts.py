@@ -1,12 +1,14 @@
-"""The sample on which a mixture's starts are made and raced, and its partitions."""
+"""The sample on which a mixture's starts are made and compared, and its partitions."""
 
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from skhmmgmm._backends.mixture import Gaussians, MixtureData, WeightedRows
 from skhmmgmm._model.partition import Partition, Sample, k_means, merged
-from skhmmgmm._runtime.arrays import Array, to_numpy
+from skhmmgmm._runtime.arrays import to_numpy
+from skhmmgmm._search.mixture_rows import draw, least_likely
 
 _MOST_MERGED = 1000
 
@@ -35,18 +37,18 @@ class StartingRows:
         self._size = sample_size(n_components, data.shape[1])
         self.is_whole = data.n_weighted <= 2 * self._size
         self._seed = int(random.integers(2**63))
-        self._partitions: dict[tuple[int, str, int], Partition] = {}
+        self._partitions: dict[tuple[int, tuple[str, ...]], Partition] = {}
 
     @cached_property
     def sample(self) -> Sample:
         """A random sample, with the rows farthest from it: it misses rare clusters."""
         if self.is_whole:
-            return Sample(self.data.draw(2 * self._size, self._random))
-        sample = Sample(self.data.draw(self._size, self._random))
+            return Sample(draw(self.data, 2 * self._size, self._random))
+        sample = Sample(draw(self.data, self._size, self._random))
         count, units = self._n_components, sample.units(standardised=True)
-        centres = sample.seeds(count, units, True, self._random)
-        near = Gaussians(np.ones(count), centres, np.tile(1 / units, (count, 1)))
-        rare = self.data.least_likely(near, self._size // 16)
+        (centres,) = sample.seeds(count, units[None], np.array([True]), self._random)
+        near = Gaussians(np.ones(count), centres, np.tile(1 / units, (count, 1)), "diagonal")
+        rare = least_likely(self.data, near, self._size // 16)
         densities, rare_densities = (
             to_numpy(self.data.holding(rows).rows(near, "log_density"))
             for rows in (sample.rows, rare)
@@ -65,25 +67,37 @@ class StartingRows:
         """The sample, held by a core."""
         return self.data.holding(self.sample.rows)
 
-    def units(self, number: int) -> Array:
-        """Return start `number`'s units: the raw ones and standardised ones by turns."""
-        units = self.sample.units(standardised=number % 2 == 1)
-        # Gaps get the unit as their spread, which must not blur tight clusters.
-        return units * 1e-3 if self.sample.has_gaps else units
+    def units(self, n_starts: int) -> NDArray:
+        """Return the starts' units (B, d): the raw ones and standardised ones by turns."""
+        units = self.sample.units(standardised=np.arange(n_starts) % 2 == 1)
+        # Missing values get the unit as their spread, which must not blur tight clusters.
+        return units * 1e-3 if self.sample.has_missing else units
 
-    def partition(self, n_components: int, method: str, number: int) -> Partition:
-        """Return the clusters of start `number`.
+    def partitions(self, n_components: int, methods: tuple[str, ...]) -> Partition:
+        """Return the clusters of starts with these methods.
 
         "merged" finds twice as many and joins them, since seeds miss some of many clusters.
         """
-        key = n_components, method, number
+        key = n_components, methods
         if key not in self._partitions:
-            random = np.random.default_rng([self._seed, n_components, number])
-            units, spread = self.units(number), method not in ("random_from_data", "random")
-            is_merged = method == "merged" and n_components <= _MOST_MERGED
-            centres = self.sample.seeds(n_components * (1 + is_merged), units, spread, random)
-            if is_merged:
-                centres = merged(k_means(self.local, centres, units, 4), n_components, units)
-            n_steps = 10 if method in ("kmeans", "merged") else 1
-            self._partitions[key] = k_means(self.local, centres, units, n_steps)
+            self._partitions[key] = self._find_partitions(n_components, methods)
         return self._partitions[key]
+
+    def _find_partitions(self, count: int, methods: tuple[str, ...]) -> Partition:
+        random, units = np.random.default_rng([self._seed, count]), self.units(len(methods))
+        spread = np.array([method not in ("random_from_data", "random") for method in methods])
+        n_steps = [10 if method in ("kmeans", "merged") else 1 for method in methods]
+        is_merged = np.array([method == "merged" for method in methods]) & (
+            count <= _MOST_MERGED
+        )
+        centres = np.empty((len(methods), count, units.shape[1]))
+        if not is_merged.all():
+            centres[~is_merged] = self.sample.seeds(
+                count, units[~is_merged], spread[~is_merged], random
+            )
+        if is_merged.any():
+            seeds = self.sample.seeds(2 * count, units[is_merged], spread[is_merged], random)
+            counts, means, _ = k_means(self.local, seeds, units[is_merged], 4)
+            starts = zip(counts, means, units[is_merged], strict=True)
+            centres[is_merged] = [merged(*start, count) for start in starts]
+        return k_means(self.local, centres, units, n_steps)

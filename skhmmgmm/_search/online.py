@@ -1,13 +1,14 @@
-"""Online EM: fitting a mixture to batches that are each seen once."""
+"""Online EM: fitting a mixture to batches that are each seen once (Cappé & Moulines 2009)."""
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from skhmmgmm._backends.mixture import MixtureData, WeightedRows
+from skhmmgmm._backends.mixture import MixtureData, MixtureStatistics, WeightedRows
 from skhmmgmm._model.mixture import Mixture, MixtureModel
-from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._search.mixture_rows import draw
 
 
 def online_step(
@@ -19,17 +20,19 @@ def online_step(
     forget responsibilities from early, poor parameters; this costs a quarter of the
     effective sample size.
     """
-    statistics = batch.statistics(mixture.gaussians)
+    statistics = MixtureStatistics(
+        *(sums[0] for sums in batch.statistics(model.gaussians(mixture).at(None)))
+    )
     share = batch.total_weight / (weight_seen + batch.total_weight)
     updated = model.absorb(mixture, statistics, share * (2 - share))
-    return updated, statistics.log_likelihood / batch.total_weight
+    return updated, float(statistics.log_likelihood) / batch.total_weight
 
 
 def gather_early_rows(
     kept: Any, batch: MixtureData, most: int, random: np.random.Generator
 ) -> WeightedRows:
     """Add a batch (a sample of it, if large) to the rows kept so far; merge repeats."""
-    values, weights = batch.draw(4 * most, random)
+    values, weights = draw(batch, 4 * most, random)
     if kept is not None:
         values, weights = np.concat([kept[0], values]), np.concat([kept[1], weights])
     as_bytes = np.ascontiguousarray(values).view(f"V{8 * values.shape[1]}")[:, 0]
@@ -37,7 +40,7 @@ def gather_early_rows(
     return WeightedRows(values[firsts], np.bincount(groups, weights))
 
 
-def matching_order(model: MixtureModel, mixture: Mixture, earlier_means: Array) -> Array:
+def matching_order(model: MixtureModel, mixture: Mixture, earlier_means: NDArray) -> NDArray:
     """Number a refitted mixture's components after the nearest earlier ones."""
     scales = np.sqrt(model.kind.variances(mixture.covariances).mean(axis=0))
     apart = np.abs((earlier_means[:, None] - mixture.means) / scales).sum(axis=2)

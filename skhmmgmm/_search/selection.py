@@ -1,4 +1,4 @@
-"""Choosing among mixtures by an information criterion.
+"""Choosing among mixtures by AIC, BIC or ICL (Biernacki, Celeux & Govaert 2000).
 
 Every candidate gets a quick fit. Those that could still win then get a thorough one.
 """
@@ -8,23 +8,25 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from skhmmgmm._backends.mixture import MixtureData
 from skhmmgmm._model.covariance import CovarianceType
 from skhmmgmm._model.flatness import find_flatness
-from skhmmgmm._model.mixture import MixturePoint, n_parameters
+from skhmmgmm._model.mixture import n_parameters
+from skhmmgmm._model.mixture_objective import MixtureObjective
 from skhmmgmm._model.rounding import find_rounding
-from skhmmgmm._runtime.arrays import Array
-from skhmmgmm._search.ascent import Ascent
-from skhmmgmm._search.driver import Limits, finish
+from skhmmgmm._search.ascent import Ascent, Limits
+from skhmmgmm._search.halving import finish
 from skhmmgmm._search.mixture import MixtureSearch, MixtureSettings
+from skhmmgmm._search.mixture_rows import draw, entropy
 from skhmmgmm._search.mixture_starts import StartingRows
 
 CRITERIA = "bic", "aic", "icl"
 _QUICK_STARTS = 2
 _QUICK_TOL = 3e-4
-# How much better, per row, a thorough fit is allowed to turn out than a quick one.
-_HOPE_PER_ROW = 0.02
+# How much better, per row, a thorough fit may turn out than a quick one.
+_MARGIN_PER_ROW = 0.02
 
 
 class Candidate(NamedTuple):
@@ -32,11 +34,11 @@ class Candidate(NamedTuple):
     criteria it owes to the data's rounding or to components of very few rows.
     """
 
-    run: Ascent[MixturePoint]
+    run: Ascent[MixtureObjective]
     converged: bool
     n_collapsed: int
     scores: dict[str, float]
-    flattery: float
+    spurious_gain: float
 
 
 class Selection:
@@ -51,64 +53,67 @@ class Selection:
         run_all: Callable[[Any, Iterable[Any]], list[Any]],
     ) -> None:
         self._criterion, self._run_all = criterion, run_all
-        values = data.draw(4096, random).values
+        values = draw(data, 4096, random).values
         self._rounding = find_rounding(values, data.dtype)
         self._flatness = find_flatness(values, self._rounding, data.dtype)
         least = self._flatness.least_variances
         self._grid = [replace(settings, least_variances=least) for settings in grid]
-        self._rows = StartingRows(data, max(own.n_components for own in grid), random)
+        self._rows = StartingRows(data, max(settings.n_components for settings in grid), random)
         self._rows.local  # noqa: B018  (drawn once, before threads share it)
         self.candidates: list[Candidate] = run_all(self._quick, self._grid)
         self._refine()
 
-    def standing(self, candidate: Candidate) -> tuple[int, float]:
+    def rank_key(self, candidate: Candidate) -> tuple[int, float]:
         """Sort sound fits before collapsed ones, and then by the criterion."""
-        return candidate.n_collapsed, candidate.scores[self._criterion] + candidate.flattery
+        return candidate.n_collapsed, candidate.scores[
+            self._criterion
+        ] + candidate.spurious_gain
 
     def ranking(self) -> list[int]:
         """Return the candidates' places, the best first."""
-        return sorted(range(len(self._grid)), key=lambda p: self.standing(self.candidates[p]))
+        return sorted(range(len(self._grid)), key=lambda p: self.rank_key(self.candidates[p]))
 
     def is_degenerate(self) -> list[bool]:
-        """Tell which candidates collapsed, or would have won by flattery alone."""
-        best = min(self.candidates, key=self.standing).scores[self._criterion]
+        """Tell which candidates collapsed, or would have won by a spurious gain alone."""
+        best = min(self.candidates, key=self.rank_key).scores[self._criterion]
         return [
-            own.n_collapsed > 0 or own.scores[self._criterion] < best for own in self.candidates
+            fit.n_collapsed > 0 or fit.scores[self._criterion] < best for fit in self.candidates
         ]
 
     def _refine(self) -> None:
         refined: set[int] = set()
         seeded: set[int] = set()
-        hope = 2 * (10 + _HOPE_PER_ROW * self._rows.data.total_weight)
+        margin = 2 * (10 + _MARGIN_PER_ROW * self._rows.data.total_weight)
         while True:
             best = self.ranking()[0]
             leader, bound = (
                 self._grid[best],
-                self.standing(self.candidates[best])[1] + hope,
+                self.rank_key(self.candidates[best])[1] + margin,
             )
             contenders, twins = [], []
-            for place, own in enumerate(self._grid):
+            for place, settings in enumerate(self._grid):
                 # A quick fit that missed a cluster looks poor, and one more component
                 # or another covariance type then leads.
                 is_smaller = (
-                    own.kind is leader.kind and own.n_components == leader.n_components - 1
+                    settings.kind is leader.kind
+                    and settings.n_components == leader.n_components - 1
                 )
                 if place in refined:
                     continue
-                if is_smaller or self.standing(self.candidates[place])[1] <= bound:
+                if is_smaller or self.rank_key(self.candidates[place])[1] <= bound:
                     contenders.append(place)
-                elif own.n_components == leader.n_components and place not in seeded:
+                elif settings.n_components == leader.n_components and place not in seeded:
                     twins.append(place)
             if not contenders + twins:
                 return
-            means = self.candidates[best].run.point.mixture.means
+            means = self.candidates[best].run.points.state.current.means[0]
             fits = self._run_all(self._thorough, contenders)
             fits += self._run_all(
                 self._quick, [replace(self._grid[p], means=means) for p in twins]
             )
             for place, fit in zip(contenders + twins, fits, strict=True):
                 earlier = fit if place in contenders else self.candidates[place]
-                self.candidates[place] = min(fit, earlier, key=self.standing)
+                self.candidates[place] = min(fit, earlier, key=self.rank_key)
             refined.update(contenders)
             seeded.update(twins)
 
@@ -123,42 +128,38 @@ class Selection:
         fresh = self._finish(
             run, replace(settings, limits=settings.limits._replace(tol=_QUICK_TOL))
         )
-        return self._finish(min(fresh, quick, key=self.standing).run, settings)
+        return self._finish(min(fresh, quick, key=self.rank_key).run, settings)
 
-    def _finish(self, run: Ascent[MixturePoint], settings: MixtureSettings) -> Candidate:
-        ending = finish(run, settings.limits, lambda run: not run.step())
-        point, mixture, kind = run.point, run.point.following, settings.kind
-        total, size = (
-            point.statistics.log_likelihood,
-            n_parameters(kind, *mixture.means.shape),
-        )
+    def _finish(self, run: Ascent[MixtureObjective], settings: MixtureSettings) -> Candidate:
+        ending, data, kind = finish(run, settings.limits), self._rows.data, settings.kind
+        mixture, n_rows = run.objective.result(run.points), data.total_weight
+        total, size = run.points.value.item() * n_rows, n_parameters(kind, *mixture.means.shape)
         scores = {
             "log_likelihood": total,
             "n_parameters": size,
             "aic": -2 * total + 2 * size,
-            "bic": -2 * total + size * np.log(point.data.total_weight),
+            "bic": -2 * total + size * np.log(n_rows),
         }
         if self._criterion == "icl":
-            scores["icl"] = scores["bic"] + 2 * point.data.entropy(mixture.gaussians)
+            gaussians = run.objective.model.gaussians(mixture)
+            scores["icl"] = scores["bic"] + 2 * entropy(data, gaussians)
         variances = kind.variances(mixture.covariances)
-        inflation = self._rounding.inflation(mixture.weights, mixture.means, variances)
-        n_collapsed = self._flatness.count_collapsed(mixture, variances)
-        flattery = 2 * point.data.total_weight * inflation
+        spurious = (
+            2 * n_rows * self._rounding.inflation(mixture.weights, mixture.means, variances)
+        )
         if len(mixture.covariances) > 1:
-            flattery += _luck(
-                kind, mixture.weights * point.data.total_weight, mixture.covariances
-            )
-        return Candidate(run, ending == "converged", n_collapsed, scores, flattery)
+            spurious += _small_sample_gain(kind, mixture.weights * n_rows, data.shape[1])
+        n_collapsed = self._flatness.count_collapsed(kind, mixture)
+        return Candidate(run, ending == "converged", n_collapsed, scores, spurious)
 
 
-def _luck(kind: CovarianceType, counts: Array, covariances: Array) -> float:
+def _small_sample_gain(kind: CovarianceType, counts: NDArray, d: int) -> float:
     """Return what covariances of very few rows gain by chance, beyond any criterion's charge.
 
     A few rows that lie nearly flat are always there to be found. This is AICc's excess over
-    AIC, for the components in which it is the larger part.
+    AIC (Hurvich & Tsai 1989), for the components in which it is the larger part.
     """
-    d = covariances.shape[1]
-    fewest = 2 + (d if covariances.ndim == 3 else 1)
+    fewest = 2 + (1 if kind.is_diagonal else d)
     few = counts[counts < 2 * fewest]
     excess = np.maximum(few / np.maximum(few - fewest, 1) - 1, 0)
     return float(2 * kind.n_parameters(1, d) * excess.sum())

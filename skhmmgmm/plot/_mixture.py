@@ -8,7 +8,7 @@ from scipy.stats import chi2, norm
 
 from skhmmgmm._data.columns import as_numbers
 from skhmmgmm._data.table import Table
-from skhmmgmm._estimator.mixture_methods import fitted_covariances
+from skhmmgmm._estimator.mixture_state import fitted_covariances, fitted_kind
 from skhmmgmm._estimator.unwrap import transformed
 from skhmmgmm._runtime.arrays import Array, to_numpy
 from skhmmgmm.mixture import GaussianMixtureEM
@@ -93,11 +93,10 @@ class MixtureDisplay(Display):
         if len(shown) == 2:
             rows = rows[some_rows(len(rows), _MOST_POINTS)]
             proba = to_numpy(model.predict_proba(take(table.values, rows)))
-        covariances = fitted_covariances(model)[:, shown]
-        if covariances.ndim == 2:
-            covariances = covariances[..., None] * np.eye(len(shown))
-        else:
-            covariances = covariances[..., shown]
+        kind, covariances = fitted_kind(model), fitted_covariances(model)[:, shown]
+        covariances = kind.as_matrices(
+            covariances if kind.is_diagonal else covariances[..., shown]
+        )
         return cls(
             points=points[rows],
             proba=proba,

@@ -26,6 +26,7 @@ from sklearn.frozen import FrozenEstimator
 from skhmmgmm import GaussianMixtureEM, GaussianMixtureIC, GaussianMixtureImputer
 from skhmmgmm._backends.mixture import Gaussians
 from skhmmgmm._estimator.mixture_input import read_rows
+from skhmmgmm._search.mixture_rows import draw, least_likely
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -99,11 +100,11 @@ def test_data_sorted_by_cluster_finds_every_cluster_and_the_rare_one():
 def test_a_sample_stands_for_all_partitions_by_their_weight():
     X, weights = np.arange(10_000.0)[:, None], np.repeat([0, 1e-9, 1, 3], 2500)
     data = read_rows(GaussianMixtureEM(), da.from_array(X, 500), weights, "cpu")
-    values, stands_for = data.draw(400, np.random.default_rng(0))
+    values, stands_for = draw(data, 400, np.random.default_rng(0))
     assert_allclose(stands_for.sum(), weights.sum())
     assert_allclose(np.histogram(values, 4, (0, 10_000))[0], [0, 0, 100, 300], atol=1)
-    wide = Gaussians(np.ones(1), np.full((1, 1), 7000.0), np.full((1, 1), 1e-3))
-    assert data.least_likely(wide, 3).values.ravel().tolist() == [2500, 2501, 2502]
+    wide = Gaussians(np.ones(1), np.full((1, 1), 7000.0), np.full((1, 1), 1e-3), "diagonal")
+    assert least_likely(data, wide, 3).values.ravel().tolist() == [2500, 2501, 2502]
     in_memory = read_rows(GaussianMixtureEM(), X, weights, "cpu")
     assert_allclose(data.log_likelihood(wide), in_memory.log_likelihood(wide))
 

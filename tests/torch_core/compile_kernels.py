@@ -58,7 +58,9 @@ def compile_case(case):
         return found
     d, count = sizes
     shape = {"full": (count, d, d), "tied": (1, d, d), "diag": (count, d)}[kind]
-    components = Components(torch.zeros(count), torch.zeros(count, d), torch.ones(shape))
+    components = Components(
+        torch.zeros(count), torch.zeros(count, d), torch.ones(shape), kind == "diag"
+    )
     weights = torch.ones(99, dtype=torch.float64) if kind == "tied" else None
     rows = DeviceRows(torch.zeros(99, d, dtype=dtype), weights)
     next(mixture.KernelPass(components, dtype).sums(rows, hard=kind == "tied"))

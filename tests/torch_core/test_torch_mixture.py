@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_array_equal
-from torch_cases import KINDS, assert_same, mixture_case, mixture_results
+from torch_cases import KINDS, assert_same, mixture_case, mixture_results, with_twins
 
 from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData
 from skhmmgmm._backends.torch.mixture.data import TorchMixtureData
+from skhmmgmm._search.mixture_rows import draw, entropy, least_likely, observed_weights
 
 
 def everything(data, gaussians):
@@ -15,11 +16,11 @@ def everything(data, gaussians):
         *mixture_results(data, gaussians),
         data.rows(gaussians, "filled"),
         data.log_likelihood(gaussians),
-        data.entropy(gaussians),
-        data.observed_weights(),
-        data.draw(50, np.random.default_rng(0)),
-        data.least_likely(gaussians, 7),
-        data.holding(data.draw(50, np.random.default_rng(0))).statistics(gaussians),
+        entropy(data, gaussians),
+        observed_weights(data),
+        draw(data, 50, np.random.default_rng(0)),
+        least_likely(data, gaussians, 7),
+        data.holding(draw(data, 50, np.random.default_rng(0))).statistics(gaussians.at(None)),
         (data.total_weight, data.n_weighted, data.shape),
     )
 
@@ -46,7 +47,7 @@ def test_rows_beyond_the_memory_go_through_in_slabs(gaps, where):
     X, weights, gaussians = mixture_case("full", 500, 3, 2, gaps=gaps)
     assert_cores_agree(X, weights, gaussians, where)
     data = TorchMixtureData(X, weights, bool(gaps), np.float64, where)
-    data.statistics(gaussians)
+    data.statistics(gaussians.at(None))
     assert 0 < len(data._kept._blocks) < len(X) / data._slab_rows
 
 
@@ -80,18 +81,20 @@ def test_any_layout_gives_the_same_result(held, d, where):
 @pytest.mark.parametrize("kind", KINDS)
 def test_float32_far_from_the_origin_keeps_its_accuracy(kind, where):
     X, _, gaussians = mixture_case(kind, 60_000, 4, 3, np.float32, offset=1e5)
-    exact = NumpyMixtureData(X, None, False, np.float64).statistics(gaussians)
+    exact = NumpyMixtureData(X, None, False, np.float64).statistics(gaussians.at(None))
     single = TorchMixtureData(X, None, False, np.float32, where)
-    assert_same(single.statistics(gaussians), exact, 1e-5)
-    assert_same(single.log_likelihood(gaussians), exact.log_likelihood, 2e-7)
+    assert_same(single.statistics(gaussians.at(None)), exact, 1e-5)
+    assert_same(single.log_likelihood(gaussians), exact.log_likelihood[0], 2e-7)
     assert single.rows(gaussians, "proba").dtype == np.float32
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_ties_are_shared_and_an_outlier_gives_no_nan(kind, where):
     X, _, gaussians = mixture_case(kind, 40, 2, 3)
-    twins = type(gaussians)(*(a[[0, 0, 2]] if len(a) == 3 else a for a in gaussians))
-    counts = TorchMixtureData(X, None, False, float, where).statistics(twins, hard=True).counts
+    twins = with_twins(gaussians).at(None)
+    (counts,) = (
+        TorchMixtureData(X, None, False, float, where).statistics(twins, hard=True).counts
+    )
     assert counts[0] == counts[1] > 0
     assert counts.sum() == 40
     X[3] = 1e200, -1e200
@@ -104,15 +107,18 @@ def test_wide_diagonal_clusters_far_apart_keep_their_accuracy(distance, where):
     X, weights, gaussians = mixture_case("diag", 200, 10, 3)
     X[:70] += distance
     gaussians.means[0] += distance
-    expected = NumpyMixtureData(X, weights, False, float).statistics(gaussians)
+    expected = NumpyMixtureData(X, weights, False, float).statistics(gaussians.at(None))
     X[weights.argmin()] = 1e200  # of weight 0
     assert_same(
-        TorchMixtureData(X, weights, False, float, where).statistics(gaussians), expected
+        TorchMixtureData(X, weights, False, float, where).statistics(gaussians.at(None)),
+        expected,
     )
 
 
 def test_a_hard_pass_gives_a_constant_column_no_variance_at_all(where):
     X, _, gaussians = mixture_case("diag", 200, 10, 3)
     X[:70, 0] = gaussians.means[0, 0] = 50.1
-    found = TorchMixtureData(X, None, False, float, where).statistics(gaussians, hard=True)
-    assert (found.counts[0], found.scatters[0, 0]) == (70, 0)
+    found = TorchMixtureData(X, None, False, float, where).statistics(
+        gaussians.at(None), hard=True
+    )
+    assert (found.counts[0, 0], found.scatters[0, 0, 0]) == (70, 0)

@@ -12,6 +12,7 @@ from torch_cases import (
     hmm_results,
     mixture_case,
     mixture_results,
+    with_twins,
 )
 
 from skhmmgmm._backends.cpu.hmm.data import NumpyHMMData
@@ -67,10 +68,10 @@ def test_mixture_kernels_add_up_over_blocks_and_programs(kind, with_kernels, mon
 @pytest.mark.parametrize(("dtype", "far"), [(np.float32, 1e30), (np.float64, 1e200)])
 def test_mixture_kernels_share_ties_and_survive_overflow(dtype, far, with_kernels):
     X, _, gaussians = mixture_case("full", 20, 2, 3, dtype)
-    twins = type(gaussians)(*(array[[0, 0, 2]] for array in gaussians))
+    twins = with_twins(gaussians)
     X[3] = far, -far
     data = TorchMixtureData(X, None, False, dtype, with_kernels)
-    counts = data.statistics(twins, hard=True).counts
+    (counts,) = data.statistics(twins.at(None), hard=True).counts
     assert counts[0] == counts[1] > 1
     assert_same(counts.sum(), 20.0, 1e-6)
     assert_same(data.rows(twins, "proba")[3], np.full(3, 1 / 3), 1e-6)

@@ -12,7 +12,7 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch_cases import KINDS, ROW_OUTPUTS, hmm_case, mixture_case
+from torch_cases import KINDS, ROW_OUTPUTS, hmm_case, mixture_case, with_another
 
 from skhmmgmm import nn
 from skhmmgmm._backends.hmm import Inputs
@@ -22,7 +22,7 @@ from skhmmgmm._backends.torch.hmm import blocks as hmm_blocks
 from skhmmgmm._backends.torch.hmm import chain, padded
 from skhmmgmm._backends.torch.hmm import data as hmm
 from skhmmgmm._backends.torch.mixture import data as mixture
-from skhmmgmm._backends.torch.mixture.missing import GapPass
+from skhmmgmm._backends.torch.mixture.missing import IncompletePass
 from skhmmgmm._backends.torch.mixture.passes import DeviceRows, components_on
 
 # A build of torch without CUDA cannot index even fake "cuda" tensors.
@@ -111,10 +111,15 @@ def test_a_mixture_stays_on_its_device(kind, fake_gpu):
     X, weights, gaussians = mixture_case(kind, 30, 9, 3, np.float32)
     X = torch.empty(X.shape, device=GPU)
     data = mixture.TorchMixtureData(X, weights, False, np.float32, GPU)
-    data.statistics(gaussians)
+    data.statistics(gaussians.at(None))
     assert fake_gpu.n_waits == 1
-    data.entropy(gaussians)
-    gaps, rows = GapPass(components_on(GPU, gaussians), 2), DeviceRows(X, X[:, 0].double())
+    data.statistics(with_another(gaussians))
+    assert fake_gpu.n_waits == 2
+    data.log_likelihood(gaussians)
+    gaps, rows = (
+        IncompletePass(components_on(GPU, gaussians), 2),
+        DeviceRows(X, X[:, 0].double()),
+    )
     results = (
         *(data.rows(gaussians, output) for output in ("label", "proba", "log_density")),
         *next(gaps.sums(rows, False)),

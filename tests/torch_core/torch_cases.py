@@ -43,7 +43,9 @@ def mixture_case(kind, n_rows, d, n_components, dtype=np.float64, offset=0.0, ga
         slants = np.triu(random.normal(size=(n_components, d, d)), 1) / d
         factors = (factors[..., None] * np.eye(d) + slants)[: 1 if kind == "tied" else None]
     shares = random.dirichlet(np.full(n_components, 5))
-    gaussians = Gaussians(shares, means.astype(dtype).astype(float), factors)
+    gaussians = Gaussians(
+        shares, means.astype(dtype).astype(float), factors, COVARIANCE_TYPES[kind].structure
+    )
     return X.astype(dtype), random.integers(4, size=n_rows) / 2, gaussians
 
 
@@ -96,10 +98,24 @@ def hmm_results(data, *model, outputs=ROW_OUTPUTS):
     return data.statistics(*model), *(data.rows(*model, output) for output in outputs)
 
 
+def with_another(gaussians):
+    """Return a batch of this mixture and a different one."""
+    weights, means, factors, structure = gaussians
+    pairs = (weights, weights[::-1]), (means, means[::-1]), (factors, factors * 0.75)
+    return Gaussians(*map(np.stack, pairs), structure)
+
+
+def with_twins(gaussians):
+    """Make the second of three components a copy of the first."""
+    arrays = (array[[0, 0, 2]] if len(array) == 3 else array for array in gaussians[:3])
+    return Gaussians(*arrays, gaussians.structure)
+
+
 def mixture_results(data, gaussians):
-    """Return soft and hard statistics, and results for each row."""
+    """Return soft and hard statistics of one mixture and of two, and results for each row."""
+    batches = gaussians.at(None), with_another(gaussians)
     return (
-        *(data.statistics(gaussians, hard) for hard in (False, True)),
+        *(data.statistics(batch, hard) for batch in batches for hard in (False, True)),
         *(data.rows(gaussians, output) for output in ("label", "proba", "log_density")),
     )
 

@@ -7,6 +7,7 @@ import numpy as np
 from skhmmgmm._backends.hmm import Backend
 from skhmmgmm._backends.tables import Softmax, softmax, softmax_statistics
 from skhmmgmm._model.families.base import Arrays, Excerpt, Family, Starter, jitter
+from skhmmgmm._model.gaussian_draws import draw_classes
 from skhmmgmm._model.regression import Basis, Preconditioner, softened, softmax_slope
 from skhmmgmm._runtime.arrays import Array
 
@@ -92,13 +93,6 @@ class Categorical(Family):
         self, arrays: Arrays, means: Array, states: Array, random: np.random.Generator
     ) -> Array:
         return draw_classes(means, random)[:, None]
-
-
-def draw_classes(proba: Array, random: np.random.Generator) -> Array:
-    """Draw a class (n,) from each row of probabilities (n, C)."""
-    cumulative = proba.cumsum(axis=1, dtype=np.float64)
-    marks = random.random((len(proba), 1)) * cumulative[:, -1:]
-    return (cumulative <= marks).sum(axis=1)
 
 
 class KnownState:

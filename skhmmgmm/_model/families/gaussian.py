@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData
 from skhmmgmm._backends.hmm import Backend
 from skhmmgmm._backends.mixture import LOG_ROOT_TWO_PI, WeightedRows
 from skhmmgmm._backends.tables import input_sums, linear, row_products
@@ -50,16 +49,14 @@ class Gaussian(Family):
 
     def constrain(self, arrays: Arrays) -> tuple[Arrays, int] | None:
         coef, covariances = arrays
-        if covariances.ndim == 3:
-            covariances = (covariances + covariances.mT) / 2
-        factored = self.kind.factor(covariances, self.floor)
-        return factored and ((coef, factored.covariances), int(factored.n_held.sum()))
+        covariances, _, n_held, is_valid = self.kind.factor(
+            self.kind.project(covariances), self.floor
+        )
+        return ((coef, covariances), int(n_held.sum())) if is_valid else None
 
     def parameters(self, arrays: Arrays) -> Arrays:
         """Return the coefficients, precision factors (K or 1, M, M) and log peaks."""
-        factors = self._factors(arrays[1])
-        if factors.ndim == 2:
-            factors = factors[:, :, None] * np.eye(self.n_means)
+        factors = self.kind.as_matrices(self._factors(arrays[1]))
         log_peaks = (np.log(factors.diagonal(0, 1, 2)) - LOG_ROOT_TWO_PI).sum(axis=1)
         return arrays[0], factors, log_peaks[:, None]
 
@@ -72,7 +69,7 @@ class Gaussian(Family):
 
     def _factors(self, covariances: Array) -> Array:
         factored = self.kind.factor(covariances, None)
-        if factored is None:
+        if not factored.is_valid:
             raise ValueError(
                 "The outcomes' covariances are not positive definite and finite. "
                 "Check emission_covariance, or rescale y."
@@ -166,12 +163,8 @@ class Gaussian(Family):
         kind, covariances, (grams, shifts, scatters) = self.kind, arrays[1], statistics
         counts = grams[:, 0, 0] + 1e-10
         precisions = kind.precisions(self._factors(covariances))
-        if covariances.ndim == 2:
-            scatters = scatters.diagonal(0, 1, 2)
         # Aiming at the floored estimate makes the slope vanish where the floor holds.
-        aim = kind.factor(kind.average(scatters, counts), self.floor)
-        excess = (aim.covariances if aim else np.nan) - covariances
-        half_counts = kind.counts(counts) / 2
+        aim = kind.factor(kind.estimate(kind.from_matrices(scatters), counts), self.floor)
 
         noise = (kind.variances(covariances) / self.scale**2).max(axis=1)[:, None, None]
         damping = noise * basis.prior + 1e-10 * counts[:, None, None] * basis.variances
@@ -183,8 +176,8 @@ class Gaussian(Family):
                 lambda vector: kind.apply(covariances, vector @ inverses),
             ),
             (
-                kind.sandwich(precisions, excess) * half_counts,
-                lambda vector: kind.sandwich(covariances, vector) / half_counts,
+                kind.gradient(covariances, precisions, aim.covariances, counts),
+                lambda vector: kind.precondition(covariances, counts, vector),
             ),
         ]
 
@@ -204,13 +197,12 @@ class Gaussian(Family):
         if not len(residuals):
             residuals = np.zeros((1, self.n_means))
         sample = Sample(WeightedRows(residuals, np.ones(len(residuals))))
-        data = NumpyMixtureData(sample.filled, None, False, np.float64)
 
         def clusters(random: np.random.Generator, spread: bool) -> Any:
-            seeds = sample.seeds(n_states, sample.scales, spread, random)
-            return k_means(data, seeds, sample.scales, 4 if spread else 1)
+            seeds = sample.seeds(n_states, sample.scales[None], np.array([spread]), random)
+            return k_means(sample.on_host, seeds, sample.scales[None], 4 if spread else 1)
 
-        tightest = automatic_floor([clusters(random, True)], sample.scales, np.float64)
+        tightest = automatic_floor(clusters(random, True), sample.scales, np.float64)
 
         def start(random: np.random.Generator, boldness: float) -> Arrays:
             noise = jitter(np.zeros_like(coef), n_states, 0.3 * boldness, random)
@@ -218,7 +210,7 @@ class Gaussian(Family):
             if boldness < 1:  # states that differ in spread or slope, not in level
                 spreads = self.kind.diagonal(sample.scales**2, n_states)
                 return result, (spreads.T * random.lognormal(size=len(spreads))).T
-            counts, means, variances = clusters(random, boldness >= 2)
+            (counts,), (means,), (variances,) = clusters(random, boldness >= 2)
             result[..., 0] = coef[..., 0] + means
             within = counts @ variances / counts.sum() + 1e4 * tightest.variances
             return result, self.kind.diagonal(within, n_states)
@@ -228,7 +220,7 @@ class Gaussian(Family):
     def sample(
         self, arrays: Arrays, means: Array, states: Array, random: np.random.Generator
     ) -> Array:
-        return means + correlated_noise(arrays[1], states, random)
+        return means + correlated_noise(self.kind, arrays[1], states, random)
 
     def _deviations(self, arrays: Arrays) -> Array:
         return np.sqrt(self.kind.variances(arrays[1]))[..., None]

@@ -24,13 +24,13 @@ from skhmmgmm._runtime.jit import subroutine
 
 @subroutine
 def load_tile(
-    X: Array, row: int, has_gaps: bool, tile: Array, origins: Array
+    X: Array, row: int, has_missing: bool, tile: Array, origins: Array
 ) -> tuple[int, int]:
     """Copy complete rows from `row` on; return their count and the next row."""
     count = 0
     while row < X.shape[0] and count < origins.size:
         complete = True
-        if has_gaps:
+        if has_missing:
             for j in range(X.shape[1]):
                 complete &= X[row, j] == X[row, j]
         origins[count] = row

@@ -42,11 +42,11 @@ def _respond(
 ) -> None:
     step = width(strip_zeros(tile))
     if tied is not None:
-        factor, origin, white_means = tied
+        factor, centre, white_means = tied
         white = scratch(factor.shape[2], step, tile)
     for t in range(0, count, step):
         if tied is not None:
-            density.whiten(tile, t, means, origin, factor, 0, white)
+            density.whiten(tile, t, centre, 0, factor, 0, white)
             density.scaled_distances(white, 0, white_means, None, responsibilities, t)
         if diagonal is not None:
             density.scaled_distances(tile, t, means, diagonal, responsibilities, t)
@@ -67,11 +67,25 @@ def _weighted_total(values: Array, weights: Array, count: int) -> float:
     return result
 
 
+@subroutine
+def _of_run(array: Array | None, b: int) -> Array | None:
+    if array is None:
+        return None
+    return array[b]
+
+
+@subroutine
+def _tied_of_run(tied: Array | None, b: int) -> Array | None:
+    if tied is None:
+        return None
+    return tied[0][b], tied[1][b], tied[2][b]
+
+
 @kernel
 def add_statistics(
     X: Array,
     row_weights: Array,
-    has_gaps: bool,
+    has_missing: bool,
     tile_rows: int,
     means: Array,
     log_peaks: Array,
@@ -79,63 +93,76 @@ def add_statistics(
     tied: Array | None,
     diagonal: Array | None,
     hard: bool,
+    log_likelihoods: Array,
     counts: Array,
     shifts: Array,
     products: Array,
-) -> float:
-    """Add a block's sums to the last three arrays and return its log-likelihood.
+) -> None:
+    """Add a block's sums to the last four arrays. A batch of mixtures shares each tile.
 
-    `products` takes the squares (K, 1, d) if diagonal, else the lower triangles of the
-    products: (K, d, d), or (1, d + K, d + K) if tied, padded to multiples of four.
+    A mixture's `products` take the squares (K, 1, d) if diagonal, else the lower triangles
+    of the products: (K, d, d), or (1, d + K, d + K) if tied, padded to multiples of four.
     """
-    n_components, d = means.shape
+    n_runs, n_components, d = means.shape
     stride = tile_rows + _STAGGER
     tile = scratch(d, stride, X)
     responsibilities = scratch(n_components, stride, X)
     log_density = scratch(1, stride, X)
     weights, shares = scratch(1, stride, X), scratch(1, stride, X)
-    plain = scratch(products.shape[1], stride, X)
-    weighted = scratch(products.shape[1], stride, X)
+    plain = scratch(products.shape[2], stride, X)
+    weighted = scratch(products.shape[2], stride, X)
     origins, places = np.zeros(tile_rows, np.uint64), np.zeros(tile_rows, np.uint64)
-    log_likelihood, row = 0.0, 0
+    row = 0
     while row < X.shape[0]:
-        count, row = density.load_tile(X, row, has_gaps, tile, origins)
+        count, row = density.load_tile(X, row, has_missing, tile, origins)
         for t in range(count):
             weights[0, t] = row_weights[origins[t]] if row_weights.size else 1.0
         for t in range(count, tile_rows):
             weights[0, t] = 0.0
-        _respond(
-            tile, count, means, log_peaks, full, tied, diagonal, hard,
-            responsibilities, log_density,
-        )  # fmt: skip
-        log_likelihood += _weighted_total(log_density, weights, count)
-        if tied is not None:
-            moments.stack_residuals(
-                tile, count, responsibilities, weights, means, tied[1], plain, weighted
-            )
-            moments.add_products(weighted, plain, count, products, 0)
-            continue
-        for k in range(n_components):
-            mass, kept = moments.weigh(responsibilities, k, count, weights, shares)
-            counts[k] += mass
-            if diagonal is not None and kept:
-                moments.add_diagonal(tile, count, shares, means, k, shifts, products)
-            if full is not None and kept:
-                source = tile
-                if d >= _SPARSE_MIN_FEATURES and kept < _SPARSE_SHARE * count:
-                    moments.compact(tile, d, count, shares, places, plain)
-                    source = plain
-                else:
-                    kept = count
-                moments.centre(source, kept, shares, means, k, plain, weighted, shifts)
-                moments.add_products(weighted, plain, kept, products, k)
-    return log_likelihood
+        for b in range(n_runs):
+            run_means, run_shifts, run_products = means[b], shifts[b], products[b]
+            _respond(
+                tile, count, run_means, log_peaks[b], _of_run(full, b), _tied_of_run(tied, b),
+                _of_run(diagonal, b), hard, responsibilities, log_density,
+            )  # fmt: skip
+            log_likelihoods[b] += _weighted_total(log_density, weights, count)
+            if tied is not None:
+                moments.stack_residuals(
+                    tile,
+                    count,
+                    responsibilities,
+                    weights,
+                    run_means,
+                    tied[1][b],
+                    plain,
+                    weighted,
+                )
+                moments.add_products(weighted, plain, count, run_products, 0)
+                continue
+            for k in range(n_components):
+                mass, kept = moments.weigh(responsibilities, k, count, weights, shares)
+                counts[b, k] += mass
+                if diagonal is not None and kept:
+                    moments.add_diagonal(
+                        tile, count, shares, run_means, k, run_shifts, run_products
+                    )
+                if full is not None and kept:
+                    source = tile
+                    if d >= _SPARSE_MIN_FEATURES and kept < _SPARSE_SHARE * count:
+                        moments.compact(tile, d, count, shares, places, plain)
+                        source = plain
+                    else:
+                        kept = count
+                    moments.centre(
+                        source, kept, shares, run_means, k, plain, weighted, run_shifts
+                    )
+                    moments.add_products(weighted, plain, kept, run_products, k)
 
 
 @kernel
 def write_rows(
     X: Array,
-    has_gaps: bool,
+    has_missing: bool,
     tile_rows: int,
     means: Array,
     log_peaks: Array,
@@ -156,7 +183,7 @@ def write_rows(
     zero = strip_zeros(tile)
     row = 0
     while row < X.shape[0]:
-        count, row = density.load_tile(X, row, has_gaps, tile, origins)
+        count, row = density.load_tile(X, row, has_missing, tile, origins)
         _respond(
             tile, count, means, log_peaks, full, tied, diagonal, labels.size > 0,
             responsibilities, log_density,

@@ -1,8 +1,8 @@
-"""The mixture's pass over rows with gaps, whose components lie along the lanes.
+"""The mixture's pass over rows with missing values, whose components lie along the lanes.
 
-Each row has its own pattern of gaps, but all components share it. With precision P,
-the gaps M have covariance inv(P[M, M]) and mean -inv(P[M, M]) P[M, :] (x - mean), so a
-row needs only a solve as large as its number of gaps.
+With precision P, a row's missing values M have covariance inv(P[M, M]) and mean
+-inv(P[M, M]) P[M, :] (x - mean), so the row needs only a solve as large as M. The M step
+takes these moments in place of the values (Ghahramani & Jordan 1994).
 """
 
 from typing import NamedTuple
@@ -40,20 +40,20 @@ class ComponentsLast(NamedTuple):
 
 
 def components_last(gaussians: Gaussians) -> ComponentsLast:
-    """Lay the parameters out for `pass_over_gaps`."""
-    _, means, factors = gaussians
-    n_components = len(means)
+    """Lay out the parameters of a mixture, or of a batch, for `pass_over_incomplete`."""
+    _, means, factors, structure = gaussians
+    *runs, n_components, _ = means.shape
 
     def arrange(array: Array) -> Array:
-        flat = array.reshape(len(array), -1)
-        flat = np.broadcast_to(flat, (n_components, flat.shape[1]))
-        result = padded(flat.T, REGISTER_BYTES // 8, np.float64)
-        result[:, n_components:] = result[:, :1]  # spare lanes stay finite
+        flat = array.reshape(*array.shape[: len(runs) + 1], -1)
+        flat = np.broadcast_to(flat, (*runs, n_components, flat.shape[-1]))
+        result = padded(flat.mT, REGISTER_BYTES // 8, np.float64)
+        result[..., n_components:] = result[..., :1]  # spare lanes stay finite
         return result
 
     peaks = arrange(log_peaks(gaussians))
-    peaks[:, n_components:] = -np.inf
-    precisions = factors**2 if factors.ndim == 2 else factors @ factors.mT
+    peaks[..., n_components:] = -np.inf
+    precisions = factors**2 if structure == "diagonal" else factors @ factors.mT
     return ComponentsLast(peaks, arrange(means), arrange(factors), arrange(precisions))
 
 
@@ -92,23 +92,23 @@ def _add(array: Array, i: int, k: int, value: Array) -> None:
 
 @subroutine
 def _complete_correlated(
-    model: ComponentsLast, k: int, gaps: Array, deviations: Array, spreads: Array
+    model: ComponentsLast, k: int, missing: Array, deviations: Array, spreads: Array
 ) -> Array:
-    """Fill in the gaps' means and covariance; return -2 log(density / peak)."""
+    """Fill in the missing values' means and covariance; return -2 log(density / peak)."""
     zero = register_zeros(deviations)
-    d, size = model.means.shape[0], gaps.size
+    d, size = model.means.shape[0], missing.size
     for a in range(size):
         pull = zero
         for j in range(d):
-            precision = load(model.precisions, (gaps[a] * d + j, k), zero)
+            precision = load(model.precisions, (missing[a] * d + j, k), zero)
             pull = pull - precision * load(deviations, (j, k), zero)
         store(deviations, (d + a, k), pull)
         for b in range(size):
-            precision = load(model.precisions, (gaps[a] * d + gaps[b], k), zero)
+            precision = load(model.precisions, (missing[a] * d + missing[b], k), zero)
             store(spreads, (a * size + b, k), precision)
     distance = _invert(spreads, size, k, deviations, d)
     for a in range(size):
-        store(deviations, (gaps[a], k), load(deviations, (d + a, k), zero))
+        store(deviations, (missing[a], k), load(deviations, (d + a, k), zero))
     for i in range(d):
         z = zero
         for j in range(i + 1):
@@ -120,12 +120,12 @@ def _complete_correlated(
 
 @subroutine
 def _complete_independent(
-    model: ComponentsLast, k: int, gaps: Array, deviations: Array, spreads: Array
+    model: ComponentsLast, k: int, missing: Array, deviations: Array, spreads: Array
 ) -> Array:
     """Do as `_complete_correlated` for diagonal covariances."""
     distance = zero = register_zeros(deviations)
-    for a in range(gaps.size):
-        precision = load(model.precisions, (gaps[a], k), zero)
+    for a in range(missing.size):
+        precision = load(model.precisions, (missing[a], k), zero)
         store(spreads, (a, k), 1.0 / precision)
         distance = distance + log(precision)
     for j in range(model.means.shape[0]):
@@ -138,13 +138,13 @@ def _complete_independent(
 def _add_moments(
     share: Array,
     k: int,
-    gaps: Array,
+    missing: Array,
     deviations: Array,
     spreads: Array,
     shifts: Array,
     scatters: Array,
 ) -> None:
-    d, size = shifts.shape[0], gaps.size
+    d, size = shifts.shape[0], missing.size
     independent = scatters.shape[0] == d
     for i in range(d):
         weighted = share * load(deviations, (i, k), share)
@@ -154,13 +154,13 @@ def _add_moments(
             _add(scatters, place, k, weighted * load(deviations, (j, k), share))
     for a in range(size):
         if independent:
-            _add(scatters, gaps[a], k, share * load(spreads, (a, k), share))
+            _add(scatters, missing[a], k, share * load(spreads, (a, k), share))
             continue
         for b in range(a + 1):
             # Rounding errors spare a thin axis only in both triangles together.
             spread = load(spreads, (a * size + b, k), share)
             spread = spread + load(spreads, (b * size + a, k), share)
-            _add(scatters, gaps[a] * d + gaps[b], k, 0.5 * share * spread)
+            _add(scatters, missing[a] * d + missing[b], k, 0.5 * share * spread)
 
 
 @subroutine
@@ -180,7 +180,7 @@ def _normalise(shares: Array, hard: bool) -> float:
 
 
 @kernel
-def pass_over_gaps(
+def pass_over_incomplete(
     X: Array,
     row_weights: Array,
     model: ComponentsLast,
@@ -188,7 +188,7 @@ def pass_over_gaps(
     sums: tuple[Array, Array, Array] | None,
     outputs: tuple[Array, Array, Array, Array] | None,
 ) -> float:
-    """Go through the rows that have gaps and return their log-likelihood.
+    """Go through the rows that have missing values and return their log-likelihood.
 
     `sums` (counts, shifts, lower triangles of the scatters) are laid out as the model
     is. `outputs` are labels, probabilities, log-densities and a copy of X to fill in;
@@ -209,16 +209,16 @@ def pass_over_gaps(
             size += X[row, j] != X[row, j]
         if not size:
             continue
-        gaps = columns[:size]
+        missing = columns[:size]
         for k in range(0, n_lanes, width(zero)):
             for j in range(d):
                 store(deviations, (j, k), X[row, j] - load(model.means, (j, k), zero))
             for a in range(size):
-                store(deviations, (gaps[a], k), zero)
+                store(deviations, (missing[a], k), zero)
             if independent:
-                distance = _complete_independent(model, k, gaps, deviations, spreads)
+                distance = _complete_independent(model, k, missing, deviations, spreads)
             else:
-                distance = _complete_correlated(model, k, gaps, deviations, spreads)
+                distance = _complete_correlated(model, k, missing, deviations, spreads)
             peak = load(model.log_peaks, (0, k), zero) + size * LOG_ROOT_TWO_PI
             store(shares, (0, k), peak + larger(-0.5 * distance, -1e308))
         log_density = _normalise(shares, hard)
@@ -230,16 +230,16 @@ def pass_over_gaps(
             for k in range(0, n_lanes, width(zero)):
                 share = weight * load(shares, (0, k), zero)
                 _add(sums[0], 0, k, share)
-                _add_moments(share, k, gaps, deviations, spreads, sums[1], sums[2])
+                _add_moments(share, k, missing, deviations, spreads, sums[1], sums[2])
         if outputs is not None:
-            _write(row, gaps, model.means, deviations, shares, log_density, outputs)
+            _write(row, missing, model.means, deviations, shares, log_density, outputs)
     return log_likelihood
 
 
 @subroutine
 def _write(
     row: int,
-    gaps: Array,
+    missing: Array,
     means: Array,
     deviations: Array,
     shares: Array,
@@ -258,7 +258,7 @@ def _write(
     if log_densities.size:
         log_densities[row] = log_density
     if filled.size:
-        for j in gaps:
+        for j in missing:
             mean = 0.0
             for k in range(shares.shape[1]):
                 mean += shares[0, k] * (means[j, k] + deviations[j, k])

@@ -136,14 +136,14 @@ def stack_residuals(
     responsibilities: Array,
     weights: Array,
     means: Array,
-    origin: int,
+    origin: Array,
     plain: Array,
     weighted: Array,
 ) -> None:
     """Stack each row's residual from its expected mean on its responsibilities.
 
     The products of these d + K numbers give the tied statistics with no d x d sum
-    per component.
+    per component. `origin` (1, d) lies among the means, so that large ones cancel nothing.
     """
     zero = strip_zeros(tile)
     n_components, d = means.shape
@@ -151,9 +151,9 @@ def stack_residuals(
         weight = load(weights, (0, t), zero)
         for j in range(d + n_components):
             if j < d:
-                value = load(tile, (j, t), zero) - means[origin, j]
+                value = load(tile, (j, t), zero) - origin[0, j]
                 for k in range(n_components):
-                    apart = means[k, j] - means[origin, j]
+                    apart = means[k, j] - origin[0, j]
                     value = value - load(responsibilities, (k, t), zero) * apart
             else:
                 value = load(responsibilities, (j - d, t), zero)

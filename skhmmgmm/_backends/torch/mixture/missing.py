@@ -1,7 +1,7 @@
-"""A mixture's pass over rows with gaps, in plain torch and float64.
+"""A mixture's pass over rows with missing values, in plain torch and float64.
 
-With precision P, the gaps M have covariance inv(P[M, M]) and mean -inv(P[M, M]) P[M, :]
-(x - mean). Rows with equally many gaps are solved as one batch.
+With precision P, the missing values M have covariance inv(P[M, M]) and mean -inv(P[M, M])
+P[M, :] (x - mean). Rows that miss equally many are solved together.
 """
 
 from collections.abc import Iterator
@@ -26,44 +26,45 @@ from skhmmgmm._backends.torch.operations import sum_by
 
 class _Completed(NamedTuple):
     posterior: Posterior
-    deviations: Tensor  # (K, d, n), with the conditional means in the gaps
-    spreads: Tensor  # (K, n, cells): the gaps' conditional covariances
+    deviations: Tensor  # (K, d, n), with conditional means for missing values
+    spreads: Tensor  # (K, n, cells): the missing values' conditional covariances
     cells: Tensor  # (n, cells): their places in a flattened scatter
 
 
-class GapPass:
-    """Does as `PlainPass`, for rows that each have `n_gaps` gaps."""
+class IncompletePass:
+    """Does as `PlainPass`, for rows that each have `n_missing` missing values."""
 
-    def __init__(self, components: Components, n_gaps: int) -> None:
-        self._components, self._n_gaps = components, n_gaps
-        _, means, factors = components
-        self._is_diagonal = factors.ndim == 2
+    def __init__(self, components: Components, n_missing: int) -> None:
+        self._components, self._n_missing = components, n_missing
+        _, means, factors, self._is_diagonal = components
         self._precisions = factors.square() if self._is_diagonal else factors @ factors.mT
-        n_cells = n_gaps if self._is_diagonal else n_gaps**2
+        n_cells = n_missing if self._is_diagonal else n_missing**2
         self._size = tile_rows(means.device, len(means) * (means.shape[1] + n_cells))
 
     def _complete(self, values: Tensor, hard: bool) -> _Completed:
-        peaks, means, factors = self._components
+        peaks, means, *_ = self._components
         missing = values.isnan()
-        gaps = missing.byte().argsort(dim=1, descending=True, stable=True)[:, : self._n_gaps]
+        columns = missing.byte().argsort(dim=1, descending=True, stable=True)[
+            :, : self._n_missing
+        ]
         deviations = (values.T.contiguous() - means[..., None]).masked_fill_(missing.T, 0)
         if self._is_diagonal:
-            cells, precisions = gaps, self._precisions[:, gaps]
+            cells, precisions = columns, self._precisions[:, columns]
             spreads, log_volumes = 1 / precisions, precisions.log().sum(2) / 2
         else:
-            cells = gaps[:, :, None] * means.shape[1] + gaps[:, None]
+            cells = columns[:, :, None] * means.shape[1] + columns[:, None]
             precisions = self._precisions.flatten(1)[:, cells]
             spreads = torch.linalg.inv_ex(precisions).inverse
             spreads = (spreads + spreads.mT) / 2  # either triangle alone blurs a thin axis
             log_volumes = torch.linalg.slogdet(precisions).logabsdet / 2
-            places = gaps.T.expand(len(means), -1, -1)
+            places = columns.T.expand(len(means), -1, -1)
             pulls = (self._precisions @ deviations).gather(1, places)
             # Multiplying by the inverse would lose a thin axis.
             solved = torch.linalg.solve_ex(precisions, pulls.mT[..., None]).result
             deviations.scatter_(1, places, -solved[..., 0].mT)
-        peaks = peaks[:, None] - log_volumes + self._n_gaps * LOG_ROOT_TWO_PI
-        posterior = normalise(squared_distances(deviations, factors), peaks, hard)
-        if self._n_gaps == means.shape[1]:  # nothing was observed, and only rounding is left
+        peaks = peaks[:, None] - log_volumes + self._n_missing * LOG_ROOT_TWO_PI
+        posterior = normalise(squared_distances(deviations, self._components), peaks, hard)
+        if self._n_missing == means.shape[1]:  # nothing was observed, and only rounding is left
             posterior.log_density.zero_()
         return _Completed(posterior, deviations, spreads.flatten(2), cells.flatten(1))
 

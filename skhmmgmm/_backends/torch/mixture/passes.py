@@ -29,11 +29,19 @@ class Components(NamedTuple):
     log_peaks: Tensor
     means: Tensor
     factors: Tensor
+    is_diagonal: bool
+
+    def at(self, run: int) -> "Components":
+        """Return one mixture of a batch."""
+        peaks, means, factors, is_diagonal = self
+        return Components(peaks[run], means[run], factors[run], is_diagonal)
 
 
 def components_on(device: torch.device, gaussians: Gaussians) -> Components:
-    """Move a mixture to a device, in float64."""
-    return upload_all(Components(log_peaks(gaussians), *gaussians[1:]), device, np.float64)
+    """Move a mixture, or a batch, to a device in float64."""
+    arrays = log_peaks(gaussians), gaussians.means, gaussians.factors
+    peaks, means, factors = upload_all(arrays, device, np.float64)
+    return Components(peaks, means, factors, gaussians.structure == "diagonal")
 
 
 class DeviceRows(NamedTuple):
@@ -58,7 +66,7 @@ class DeviceRows(NamedTuple):
 
 
 class Posterior(NamedTuple):
-    """Responsibilities (K, n), log-densities (n,) and, if there are gaps, filled rows."""
+    """Responsibilities (K, n), log-densities (n,) and, if values are missing, filled rows."""
 
     shares: Tensor
     log_density: Tensor
@@ -72,13 +80,13 @@ def tile_rows(device: torch.device, numbers_per_row: int) -> int:
 
 
 def normalise(distances: Tensor, peaks: Tensor, hard: bool) -> Posterior:
-    """Turn squared distances (K, n) into a posterior."""
+    """Turn squared distances (..., K, n) into a posterior."""
     lowest = LOWEST[distances.dtype]
     joint = torch.sub(peaks, distances, alpha=0.5).nan_to_num_(lowest, neginf=lowest)
-    top = joint.amax(0)
+    top = joint.amax(-2, keepdim=True)
     shares = (joint == top).to(joint.dtype) if hard else joint.sub_(top).exp_()
-    mass = shares.sum(0)
-    return Posterior(shares.div_(mass), top + mass.log())
+    mass = shares.sum(-2, keepdim=True)
+    return Posterior(shares.div_(mass), (top + mass.log()).squeeze(-2))
 
 
 def weighted_shares(shares: Tensor, weights: Tensor | None) -> Tensor:
@@ -88,21 +96,22 @@ def weighted_shares(shares: Tensor, weights: Tensor | None) -> Tensor:
 
 
 def moments(shares: Tensor, deviations: Tensor, is_diagonal: bool) -> tuple[Tensor, ...]:
-    """Return counts, shifts and scatters, from shares (K, n) and deviations (K, d, n)."""
-    weighted = deviations * shares[:, None]
+    """Return counts, shifts and scatters, from shares and deviations (..., K, d, n)."""
+    weighted = deviations * shares[..., None, :]
     if is_diagonal:
-        return shares.sum(1), weighted.sum(2), (weighted * deviations).sum(2)
-    return shares.sum(1), weighted.sum(2), row_products(weighted, deviations)
+        return shares.sum(-1), weighted.sum(-1), (weighted * deviations).sum(-1)
+    return shares.sum(-1), weighted.sum(-1), row_products(weighted, deviations)
 
 
-def squared_distances(deviations: Tensor, factors: Tensor) -> Tensor:
-    """Return the squared lengths (K, n) of whitened deviations (K, d, n)."""
-    white = deviations * factors[..., None] if factors.ndim == 2 else factors.mT @ deviations
-    return white.square_().sum(1)
+def squared_distances(deviations: Tensor, components: Components) -> Tensor:
+    """Return the squared lengths (..., K, n) of whitened deviations (..., K, d, n)."""
+    *_, factors, is_diagonal = components
+    white = deviations * factors[..., None] if is_diagonal else factors.mT @ deviations
+    return white.square_().sum(-2)
 
 
 class PlainPass:
-    """The pass for any device and shape.
+    """The pass for any device and shape, and for a batch of mixtures at once.
 
     It computes in float64 whatever the rows' dtype, so torch's global switches for
     reduced-precision products never reach it.
@@ -113,13 +122,13 @@ class PlainPass:
         self._size = tile_rows(components.means.device, components.means.numel())
 
     def _posterior(self, values: Tensor, hard: bool) -> tuple[Posterior, Tensor]:
-        peaks, means, factors = self._components
+        peaks, means, *_ = self._components
         deviations = values.T.contiguous() - means[..., None]
-        distances = squared_distances(deviations, factors)
-        return normalise(distances, peaks[:, None], hard), deviations
+        distances = squared_distances(deviations, self._components)
+        return normalise(distances, peaks[..., None], hard), deviations
 
     def _moments(self, shares: Tensor, deviations: Tensor) -> tuple[Tensor, ...]:
-        return moments(shares, deviations, self._components.factors.ndim == 2)
+        return moments(shares, deviations, self._components.is_diagonal)
 
     def posteriors(self, rows: DeviceRows) -> Iterator[Posterior]:
         """Yield the posteriors of successive tiles."""
@@ -135,8 +144,8 @@ class PlainPass:
 
 def may_expand(gaussians: Gaussians) -> bool:
     """Tell if `ExpandedPass` is both accurate and quicker."""
-    _, means, factors = gaussians
-    if factors.ndim == 3 or means.shape[1] < _LEAST_EXPANDED:
+    _, means, factors, structure = gaussians
+    if structure != "diagonal" or means.shape[1] < _LEAST_EXPANDED:
         return False
     reach = np.abs((means - means.mean(axis=0)) * factors).max()
     return bool(reach < (_MOST_REACH / means.shape[1]) ** 0.5)
@@ -147,7 +156,7 @@ class ExpandedPass(PlainPass):
 
     def __init__(self, components: Components) -> None:
         self._components = components
-        _, means, factors = components
+        _, means, factors, _ = components
         self._size = tile_rows(means.device, len(means) + 2 * means.shape[1])
         self._centre = means.mean(0)
         self._offsets, precisions = means - self._centre, factors.square()

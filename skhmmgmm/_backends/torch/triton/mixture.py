@@ -41,11 +41,11 @@ class KernelPass:
 
     def __init__(self, components: Components, dtype: torch.dtype) -> None:
         self._peaks, self._means, self._factors = (
-            part.to(dtype, copy=True) for part in components
+            part.to(dtype, copy=True) for part in components[:3]
         )
         self._n_components, self._d = self._means.shape
         self._size = max(1, _TABLE_NUMBERS // self._n_components // _SEGMENT) * _SEGMENT
-        self._is_diagonal = self._factors.ndim == 2
+        self._is_diagonal = components.is_diagonal
         # Tiles hold half as many numbers in float64, and so as many registers.
         self._per_float64 = 8 // dtype.itemsize
         self._columns = _within(self._d, (64 if self._is_diagonal else 32) * self._per_float64)
@@ -106,7 +106,7 @@ class KernelPass:
     def sums(self, rows: DeviceRows, hard: bool) -> Iterator[tuple[Tensor, ...]]:
         """Yield the statistics, whose scatters are right on and above the diagonal."""
         n_components, d, values = self._n_components, self._d, rows.values
-        n_parts = n_components * cdiv(d, self._columns) ** (self._factors.ndim - 1)
+        n_parts = n_components * cdiv(d, self._columns) ** (1 if self._is_diagonal else 2)
         n_segments = cdiv(min(len(values), self._size), _SEGMENT)
         n_splits = max(1, min(_N_PROGRAMS // n_parts, n_segments))
         totals = [
