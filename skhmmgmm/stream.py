@@ -14,6 +14,7 @@ from skhmmgmm._estimator.hmm_parameters import row_filter
 __all__ = ["ClassifierStream", "RegressorStream"]
 
 _NO_BELIEF = np.empty(0)
+_ONE = np.array(1.0)  # NumPy would convert a float at each call
 
 
 class _Stream:
@@ -116,7 +117,7 @@ class ClassifierStream(_Stream):
         proba : ndarray of shape (C,)
             For several outputs, a list of these.
         """
-        proba = np.minimum(self._means(x), 1)
+        proba = np.minimum(self._means(x), _ONE)
         return self._reader.split(proba) if self._reader.schema["has_output_axis"] else proba
 
     def predict(self, x: Any) -> Any:

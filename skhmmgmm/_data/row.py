@@ -14,7 +14,7 @@ from skhmmgmm._data.times import TOO_LONG, TOO_SHORT, Times, interval_error, rea
 # The progress of a sequence that has not begun.
 NO_PROGRESS: tuple = [], None, None
 _ABSENT = object()
-_FLOAT = np.dtype(np.float64)
+_FLOAT, _OBJECT = np.dtype(np.float64), np.dtype(object)
 _PLAIN_NUMBERS = {float, int, np.float64}
 
 
@@ -70,8 +70,10 @@ class RowReader:
                 "previous-label columns may be left out."
             ) from None
         features, get = x[places], x.item
-        if x.dtype is not _FLOAT:
-            features = _as_features(features.tolist() if x.dtype.hasobject else features)
+        if x.dtype is _OBJECT:
+            features = _as_features(features.tolist())
+        elif x.dtype is not _FLOAT:
+            features = _as_features(features)
             get = x.__getitem__ if x.dtype.kind in "mM" else get
         if not self._has_times:
             return features, progress, False

@@ -17,6 +17,7 @@ GAP_POLICIES = "raise", "split", "ignore"
 TOO_SHORT, TOO_LONG = 0.5, 1.5
 NOT_FINITE = "time_col has NaN or infinite values. Give every row its time."
 
+_NUMPY_TIMES, _NOT_A_TIME = (np.datetime64, np.timedelta64), -(2**63)
 _DAY = 86_400
 # Seconds from the epoch to a Saturday at 9:00 UTC. The 24 hours after it are weekend in
 # nearly every time zone.
@@ -67,9 +68,9 @@ def read_time(value: Any, name: str, kind: str | None) -> tuple[Any, float, str]
             return value, 1.0, kind
     elif kind == "clock":
         time = _numpy_time(value)
-        if type(time) in (np.datetime64, np.timedelta64) and (unit := _seconds(time.dtype)):
-            ticks = int.from_bytes(memoryview(time), sys.byteorder, signed=True)
-            if ticks != -(2**63):  # NaT
+        if isinstance(time, _NUMPY_TIMES) and (unit := _seconds(time.dtype)):
+            ticks = int.from_bytes(time.data, sys.byteorder, signed=True)  # a view is slower
+            if ticks != _NOT_A_TIME:
                 return ticks, unit, kind
     elif hasattr(value, "ordinal") and kind == f"period[{value.freqstr}]":
         return value.ordinal, 1.0, kind
@@ -96,7 +97,7 @@ def as_times(column: Any) -> Times | None:
             return None
         if pd and isinstance(column[0], pd.Period):
             return as_times(pd.PeriodIndex(column).array)
-        if isinstance(_numpy_time(column[0]), np.datetime64 | np.timedelta64):
+        if isinstance(_numpy_time(column[0]), _NUMPY_TIMES):
             column = np.array(list(map(_numpy_time, column)))
         elif all(isinstance(time, Integral) for time in column):
             column = column.astype(np.int64)
