@@ -3,8 +3,8 @@
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from skhmmgmm._runtime.arrays import Array
 from skhmmgmm.mixture import GaussianMixtureEM
 from skhmmgmm.plot._source import HMMS, fitted_model
 from skhmmgmm.plot._style import INK, Display, whole_ticks
@@ -26,7 +26,7 @@ class ConvergenceDisplay(Display):
     figure_ : matplotlib Figure
     """
 
-    def __init__(self, objective: Array, *, converged: bool, name: str = "objective") -> None:
+    def __init__(self, objective: NDArray, *, converged: bool, name: str = "objective") -> None:
         self.objective, self.converged, self.name = objective, converged, name
 
     @classmethod
@@ -69,7 +69,7 @@ class ConvergenceDisplay(Display):
         -------
         self
         """
-        ax, count = self._claim(ax), len(self.objective)
+        ax, count = self._use_axes(ax), len(self.objective)
         (self.line_,) = ax.plot(np.arange(count) + 1, self.objective, ".-", color=INK)
         ending = "converged" if self.converged else "not converged"
         ax.set(xlabel="iteration", ylabel=self.name, title=f"{ending} at iteration {count}")

@@ -64,7 +64,7 @@ class CriterionDisplay(Display):
         -------
         self
         """
-        ax, results = self._claim(ax), self.results
+        ax, results = self._use_axes(ax), self.results
         sizes, types = results["param_n_components"], results["param_covariance_type"]
         best, collapsed = np.argmin(results["rank"]), results["degenerate"]
         is_shown = ~collapsed | (results["rank"] == 1)
@@ -73,11 +73,16 @@ class CriterionDisplay(Display):
         self.lines_ = {}
         styles = zip(COVARIANCE_TYPES, state_colors(4), cycle("os^D"))
         for level, (name, color, marker) in enumerate(styles):
-            if (own := types == name).any():
+            if (is_of_type := types == name).any():
                 (self.lines_[name],) = ax.plot(
-                    sizes[own], values[own], color=color, marker=marker, ms=5, label=name
+                    sizes[is_of_type],
+                    values[is_of_type],
+                    color=color,
+                    marker=marker,
+                    ms=5,
+                    label=name,
                 )
-                crossed = sizes[own & collapsed]
+                crossed = sizes[is_of_type & collapsed]
                 heights = np.full(len(crossed), 0.98 - 0.025 * level)
                 ax.plot(crossed, heights, "x", color=color, ms=5, transform=top)
         if collapsed.any():

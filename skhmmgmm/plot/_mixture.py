@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.stats import chi2, norm
 
 from skhmmgmm._data.columns import as_numbers
 from skhmmgmm._data.table import Table
 from skhmmgmm._estimator.mixture_state import fitted_covariances, fitted_kind
 from skhmmgmm._estimator.unwrap import transformed
-from skhmmgmm._runtime.arrays import Array, to_numpy
+from skhmmgmm._runtime.arrays import to_numpy
 from skhmmgmm.mixture import GaussianMixtureEM
 from skhmmgmm.plot._source import fitted_model, model_names, some_rows, take
 from skhmmgmm.plot._style import INK, Display, matplotlib, state_colors
@@ -50,11 +51,11 @@ class MixtureDisplay(Display):
     def __init__(
         self,
         *,
-        points: Array,
-        proba: Array | None,
-        weights: Array,
-        means: Array,
-        covariances: Array,
+        points: NDArray,
+        proba: NDArray | None,
+        weights: NDArray,
+        means: NDArray,
+        covariances: NDArray,
         feature_names: Sequence[str],
     ) -> None:
         self.points, self.proba, self.feature_names = points, proba, feature_names
@@ -119,13 +120,13 @@ class MixtureDisplay(Display):
         -------
         self
         """
-        ax, colors = self._claim(ax), state_colors(len(self.weights))
+        ax, colors = self._use_axes(ax), state_colors(len(self.weights))
         (self._draw_densities if self.points.shape[1] == 1 else self._draw_plane)(ax, colors)
         xlabel, ylabel, *_ = *self.feature_names, "density"
         ax.set(xlabel=xlabel, ylabel=ylabel)
         return self
 
-    def _draw_plane(self, ax: Any, colors: Array) -> None:
+    def _draw_plane(self, ax: Any, colors: NDArray) -> None:
         self.scatter_ = ax.scatter(
             *self.points.T,
             c=(self.proba @ colors).clip(0, 1),
@@ -149,7 +150,7 @@ class MixtureDisplay(Display):
             ax.annotate(str(k), mean, ha="center", va="center", size="small", bbox=badge)
         ax.autoscale_view()
 
-    def _draw_densities(self, ax: Any, colors: Array) -> None:
+    def _draw_densities(self, ax: Any, colors: NDArray) -> None:
         n_bins = int(np.clip(2 * np.sqrt(len(self.points)), 10, 150))
         heights, edges = np.histogram(self.points, n_bins, density=True)
         self.histogram_ = ax.stairs(heights, edges, fill=True, color="0.85")

@@ -3,13 +3,13 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from skhmmgmm._data.columns import factorize
 from skhmmgmm._data.schema import DECLARE_ORDER
 from skhmmgmm._data.table import Table
 from skhmmgmm._data.times import as_times
 from skhmmgmm._estimator.unwrap import transformed
-from skhmmgmm._runtime.arrays import Array
 from skhmmgmm.plot._source import input_names, known_names, take
 
 
@@ -19,7 +19,7 @@ class OneSequence(NamedTuple):
     X: Any
     y: Any
     columns: list[Any]
-    times: Array
+    times: NDArray
     time_name: str
 
 
@@ -33,8 +33,8 @@ def pick_sequence(model: Any, steps: list[Any], X: Any, y: Any, sequence: Any) -
         if sequence not in (None, *range(count)):
             raise ValueError(f"sequence must be a place in the stack, 0 to {count - 1}.")
         rows = np.arange(length) + length * int(sequence or 0)
-        own = take(table.values, rows)[None], take(y, rows[:1] // length)
-        return OneSequence(*own, [take(c, rows) for c in columns], np.arange(length), "step")
+        X, y = take(table.values, rows)[None], take(y, rows[:1] // length)
+        return OneSequence(X, y, [take(c, rows) for c in columns], np.arange(length), "step")
     if not model._schema["time"]:
         raise ValueError(f"X is a bare table, so it has no sequence to draw. {DECLARE_ORDER}")
 
@@ -57,11 +57,11 @@ def pick_sequence(model: Any, steps: list[Any], X: Any, y: Any, sequence: Any) -
         times = _on_axis(take(table.column(*model._schema["time"]), rows))
     order = np.argsort(times, kind="stable")
     rows = rows[order]
-    own = take(table.values, rows), take(y, rows)
-    return OneSequence(*own, [take(c, rows) for c in columns], times[order], time_name)
+    X, y = take(table.values, rows), take(y, rows)
+    return OneSequence(X, y, [take(c, rows) for c in columns], times[order], time_name)
 
 
-def _rows_of(ids: list[Any], sequence: Any, n_rows: int) -> Array:
+def _rows_of(ids: list[Any], sequence: Any, n_rows: int) -> NDArray:
     if sequence is not None and not ids:
         raise ValueError("The model has no sequence_col, so X is one sequence. Drop sequence=.")
     keys = sequence if len(ids) > 1 and isinstance(sequence, tuple | list) else [sequence]
@@ -80,7 +80,7 @@ def _rows_of(ids: list[Any], sequence: Any, n_rows: int) -> Array:
     return np.flatnonzero(matches)
 
 
-def _on_axis(column: Any) -> Array:
+def _on_axis(column: Any) -> NDArray:
     """Return numbers or times as an axis takes them; durations become seconds."""
     if hasattr(getattr(column, "array", None), "to_timestamp"):
         column = column.dt.to_timestamp()

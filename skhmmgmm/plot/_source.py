@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from skhmmgmm._data.columns import as_array
 from skhmmgmm._estimator.unwrap import find_model
-from skhmmgmm._runtime.arrays import Array
 from skhmmgmm.classifier import ConditionalHMMClassifier
 from skhmmgmm.regressor import ConditionalHMMRegressor
 
@@ -49,7 +49,7 @@ def model_names(model: Any, steps: list[Any]) -> list[str]:
     return known_names(model, steps) or input_names(model)
 
 
-def take(values: Any, rows: Array) -> Any:
+def take(values: Any, rows: NDArray) -> Any:
     """Return a copy of some rows of X or y; a tensor's come to the host."""
     if sparse.issparse(values):
         return sparse.csr_array(values)[rows]
@@ -58,7 +58,7 @@ def take(values: Any, rows: Array) -> Any:
     return as_array(values)[rows]
 
 
-def some_rows(n_rows: int, most: int) -> Array:
+def some_rows(n_rows: int, most: int) -> NDArray:
     """Choose at most so many rows at random, the same on every call."""
     if n_rows <= most:
         return np.arange(n_rows)

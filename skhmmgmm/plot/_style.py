@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from skhmmgmm._runtime.arrays import Array
 from skhmmgmm._runtime.extras import import_extra
 
-# Six of Okabe and Ito's colours. Each later one is the farthest from those before it, for
+# Six colours of Okabe and Ito (2008). Each later one is the farthest from those before it, for
 # whichever of normal, protan, deutan and tritan vision tells them apart least.
 _COLORS = bytes.fromhex(
     "0072B2 E69F00 009E73 CC79A7 56B4E9 D55E00 662200 BBDD88 553355 222299"
@@ -18,7 +18,7 @@ _COLORS = bytes.fromhex(
 INK = "0.25"
 
 
-def state_colors(n_components: int) -> Array:
+def state_colors(n_components: int) -> NDArray:
     """Return the colours that states and components have in every figure.
 
     Colour-blind readers can tell them apart. They repeat after 20.
@@ -41,16 +41,16 @@ def matplotlib(module: str) -> Any:
 
 
 class Display:
-    """Owns the axes of a figure."""
+    """The axes, panels and legend of a figure."""
 
-    def _claim(self, ax: Any, size: tuple[float, float] | None = None) -> Any:
+    def _use_axes(self, ax: Any, size: tuple[float, float] | None = None) -> Any:
         """Draw on these axes, or on a new figure's."""
         if ax is None:
             _, ax = matplotlib("pyplot").subplots(figsize=size, layout="constrained")
         self.ax_, self.figure_, self._legend_ax = ax, ax.figure, ax
         return ax
 
-    def _divide(self, shape: tuple[int, int], sharey: bool, **grid: Any) -> Array:
+    def _divide(self, shape: tuple[int, int], sharey: bool, **grid: Any) -> NDArray:
         """Cut the axes' space into panels with one x axis, and return them flat."""
         if shape == (1, 1):
             return np.array([self.ax_])
@@ -63,18 +63,18 @@ class Display:
         self.ax_.set_axis_off()
         return space.subgridspec(*shape, **grid).subplots(sharex=True, sharey=sharey).ravel()
 
-    def _panels(self, ax: Any, count: int, size: tuple[float, float], ylabel: str) -> Array:
+    def _panels(self, ax: Any, count: int, size: tuple[float, float], ylabel: str) -> NDArray:
         """Return panels of about this size in inches, with both axes in common."""
         n_columns = count if count <= 3 else math.ceil(math.sqrt(count))
         n_rows = math.ceil(count / n_columns)
-        self._claim(ax, (size[0] * n_columns + 1.6, size[1] * n_rows + 1.0))
+        self._use_axes(ax, (size[0] * n_columns + 1.6, size[1] * n_rows + 1.0))
         panels = self._divide((n_rows, n_columns), sharey=True)
         for place in range(count, len(panels)):
             panels[place].remove()
             panels[place - n_columns].tick_params(labelbottom=True)
         for panel in panels[::n_columns]:
             panel.set_ylabel(ylabel)
-        if count > 1:  # a layout makes room for a legend only within the panels' own grid
+        if count > 1:  # a layout makes room for a legend only within the panels' grid
             last_column = panels[0].get_gridspec()[:, -1]
             self._legend_ax = self.figure_.add_subplot(last_column, zorder=-1, navigate=False)
             self._legend_ax.set_axis_off()
@@ -101,7 +101,7 @@ def whole_ticks(axis: Any) -> None:
     axis.set_major_locator(matplotlib("ticker").MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def label_x(ax: Any, label: str, values: Array) -> None:
+def label_x(ax: Any, label: str, values: NDArray) -> None:
     """Name the x axis; dates get short ticks."""
     ax.set_xlabel(label)
     if values.dtype.kind == "M":

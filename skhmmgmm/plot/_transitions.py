@@ -5,12 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
+from numpy.typing import NDArray
 from scipy import sparse
 
 from skhmmgmm._data.columns import factorize
 from skhmmgmm._data.table import Table
 from skhmmgmm._estimator.unwrap import transformed
-from skhmmgmm._runtime.arrays import Array, to_numpy
+from skhmmgmm._runtime.arrays import to_numpy
 from skhmmgmm.plot._source import HMMS, fitted_model, some_rows, take
 from skhmmgmm.plot._style import Display, label_x, state_colors
 
@@ -48,8 +49,8 @@ class TransitionDisplay(Display):
     def __init__(
         self,
         *,
-        values: Array,
-        proba: Array,
+        values: NDArray,
+        proba: NDArray,
         feature_name: str,
         states: Sequence[int] | None = None,
         staying: bool = True,
@@ -70,14 +71,14 @@ class TransitionDisplay(Display):
     ) -> Self:
         """Draw the transitions' partial dependence on a column of X.
 
-        The column takes up to 100 of its own values, and the probabilities are averaged
+        The column takes up to 100 of its values, and the probabilities are averaged
         over the other columns of up to 200 random rows. That happens before a Pipeline's
         transformers, so the axis is in X's units and derived features follow along.
 
         Parameters
         ----------
         estimator : fitted HMM, or a Pipeline or search that ends in one
-            Its transformers must treat each row on its own.
+            Its transformers must treat each row separately.
         X : table or stack
         feature : str or int
             The name or position of a column of X.
@@ -98,12 +99,12 @@ class TransitionDisplay(Display):
         if len(positions) != 1:
             raise ValueError(f"feature must name one column of X; got {feature!r}.")
         (position,) = positions
-        values, holders = _grid(table.column(position))
+        values, example_rows = _grid(table.column(position))
         affordable = _MOST_NUMBERS // (len(values) * model.transition_intercept_.size)
         others = some_rows(table.n_rows, np.clip(affordable, 1, _MOST_ROWS))
         rows = _with_column(
             take(table.values, np.tile(others, len(values))),
-            take(table.values, np.repeat(holders, len(others))),
+            take(table.values, np.repeat(example_rows, len(others))),
             position,
         )
         rows = rows[:, None] if len(table.leading) == 2 else rows
@@ -137,7 +138,7 @@ class TransitionDisplay(Display):
         marker = "o" if len(self.values) <= 12 else None
         line = "-" if self.values.dtype.kind in "iufM" else "none"
         for panel, source in zip(self.axes_, states, strict=True):
-            is_drawn = self.proba[:, source].any(axis=0)
+            is_drawn = self.proba[:, source].max(axis=0) > 0
             is_drawn[source] &= self.staying
             for target in np.flatnonzero(is_drawn).tolist():
                 (self.lines_[source, target],) = panel.plot(
@@ -156,11 +157,11 @@ class TransitionDisplay(Display):
         return self
 
 
-def _grid(column: Any) -> tuple[Array, Array]:
+def _grid(column: Any) -> tuple[NDArray, NDArray]:
     """Return some of a column's values, in order, and a row that holds each."""
     codes, values = factorize(column)
-    holders = np.empty(len(values) + 1, np.intp)
-    holders[codes] = np.arange(len(codes))
+    example_rows = np.empty(len(values) + 1, np.intp)
+    example_rows[codes] = np.arange(len(codes))
     chosen = np.arange(len(values))
     if len(values) > _MOST_VALUES:
         chosen = np.linspace(0, len(values) - 1, _MOST_VALUES // 2).astype(np.intp)
@@ -168,19 +169,19 @@ def _grid(column: Any) -> tuple[Array, Array]:
             even = np.linspace(values[0], values[-1], _MOST_VALUES // 2)
             chosen = np.union1d(chosen, values.searchsorted(even).clip(max=len(values) - 1))
     values = values[chosen]
-    return values if values.dtype.kind in "iufM" else values.astype(str), holders[chosen]
+    return values if values.dtype.kind in "iufM" else values.astype(str), example_rows[chosen]
 
 
-def _with_column(rows: Any, donors: Any, position: int) -> Any:
+def _with_column(rows: Any, sources: Any, position: int) -> Any:
     """Give rows one column of as many others."""
     if is_polars_dataframe(rows):
-        return rows.with_columns(donors.to_series(position))
+        return rows.with_columns(sources.to_series(position))
     if is_pandas_dataframe(rows):
         rows = rows.reset_index(drop=True)
-        rows.isetitem(position, donors.iloc[:, position].array)
+        rows.isetitem(position, sources.iloc[:, position].array)
         return rows
     if sparse.issparse(rows):
-        parts = rows[:, :position], donors[:, [position]], rows[:, position + 1 :]
+        parts = rows[:, :position], sources[:, [position]], rows[:, position + 1 :]
         return sparse.hstack(parts, "csr")
-    rows[:, position] = donors[:, position]
+    rows[:, position] = sources[:, position]
     return rows
