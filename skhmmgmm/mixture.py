@@ -12,6 +12,7 @@ from skhmmgmm._estimator.checks import fitting, generator, warn
 from skhmmgmm._estimator.mixture_input import check_trainable, read_rows, read_settings
 from skhmmgmm._estimator.mixture_methods import MixtureMethods
 from skhmmgmm._estimator.mixture_state import (
+    check_continuable,
     fitted_attributes,
     fitted_dtype,
     parameter_attributes,
@@ -94,6 +95,11 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
     A model whose `weights_`, `means_`, `covariances_` and, if you like,
     `precisions_cholesky_` are set by hand predicts, samples and can be a warm start.
 
+    References
+    ----------
+    Dempster, Laird and Rubin (1977). Maximum likelihood from incomplete data via the EM
+    algorithm. Journal of the Royal Statistical Society B, 39(1), 1-38.
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris
@@ -172,11 +178,19 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         """
         shown = callback_data(self, X, y, params, sample_weight)
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
-        dtype = fitted_dtype(self) if is_warm else None
-        data = read_rows(self, X, sample_weight, self.device, dtype)
-        self._fit(shown, data, read_settings(self, data.shape[1]), is_warm)
+        self._fit(shown, *self._read(X, sample_weight, is_warm), is_warm)
         self._warn_if_degenerate()
         return self
+
+    def _read(
+        self, X: Any, sample_weight: Any, continues: bool
+    ) -> tuple[MixtureData, MixtureSettings]:
+        dtype = fitted_dtype(self) if continues else None
+        data = read_rows(self, X, sample_weight, self.device, dtype)
+        settings = read_settings(self, data.shape[1])
+        if continues:
+            check_continuable(self, settings)
+        return data, settings
 
     def _fit(
         self, shown: CallbackData, data: MixtureData, settings: MixtureSettings, is_warm: bool
@@ -184,7 +198,7 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         check_trainable(self, data, settings.n_components)
         rows = StartingRows(data, settings.n_components, generator(self.random_state))
         search = MixtureSearch(rows, settings)
-        start = stored_parameters(self, settings) if is_warm else None
+        start = stored_parameters(self) if is_warm else None
         given = start, settings.weights, settings.means, settings.covariances
         sort = all(value is None for value in given)
         earlier = getattr(self, "_recent_bounds", [])
@@ -230,11 +244,7 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         """
         shown = callback_data(self, X, y, params, sample_weight)
         is_first = not self.__sklearn_is_fitted__()
-        dtype = None if is_first else fitted_dtype(self)
-        batch = read_rows(self, X, sample_weight, self.device, dtype)
-        settings = read_settings(self, batch.shape[1])
-        if not is_first:
-            stored_parameters(self, settings)
+        batch, settings = self._read(X, sample_weight, not is_first)
         early, most = None, sample_size(settings.n_components, batch.shape[1])
         if not (is_first or hasattr(self, "_stream")):  # parameters set by hand
             self._fit(shown, batch, settings, is_warm=True)

@@ -216,3 +216,14 @@ def test_without_regularisation_it_is_an_error_if_every_start_collapses(n_init, 
     X = np.repeat([[0.0, 0], [1, 3], [5, 2]], 4, axis=0)
     with pytest.raises(ValueError, match="collapsed"):
         GaussianMixtureEM(3, covariance_type=kind, reg_covar=0, n_init=n_init).fit(X)
+
+
+@pytest.mark.parametrize("spread", [1e-5, 1e-7])
+@pytest.mark.parametrize("n_init", [1, "auto"])
+def test_a_narrow_component_beside_a_wide_one_keeps_its_spread(spread, n_init):
+    random = np.random.default_rng(0)
+    narrow, wide = random.normal(1e-3, spread, 500), random.normal(20, 8, 500)
+    model = GaussianMixtureEM(2, n_init=n_init, random_state=0).fit(
+        np.r_[narrow, wide][:, None]
+    )
+    assert_allclose(np.sort(model.covariances_.ravel()), [narrow.var(), wide.var()], 1e-3)

@@ -12,10 +12,10 @@ from skhmmgmm._backends.mixture import Gaussians, HeldRows, RowOutput
 from skhmmgmm._estimator import checks
 from skhmmgmm._estimator.mixture_input import per_row, total
 from skhmmgmm._estimator.mixture_state import (
-    fitted_covariances,
     fitted_dtype,
     fitted_gaussians,
     fitted_kind,
+    stored_parameters,
 )
 from skhmmgmm._model.gaussian_draws import draw_mixture
 from skhmmgmm._model.mixture import n_parameters
@@ -185,6 +185,4 @@ class MixtureMethods(DensityMixin, BaseEstimator):
         count = checks.check_integer("n_samples", n_samples, 1)
         random = checks.generator(self.random_state if random_state is None else random_state)
         mixture = self._mixture()
-        weights, means = (np.asarray(a, np.float64) for a in (mixture.weights_, mixture.means_))
-        covariances = fitted_covariances(mixture)
-        return draw_mixture(fitted_kind(mixture), weights, means, covariances, count, random)
+        return draw_mixture(fitted_kind(mixture), *stored_parameters(mixture), count, random)

@@ -108,25 +108,24 @@ def fitted_attributes(
     }
 
 
-def stored_parameters(
-    estimator: Any, settings: MixtureSettings
-) -> tuple[NDArray, NDArray, NDArray]:
-    """Return fitted weights, means and covariances, if they suit the settings."""
-    if (len(estimator.means_), fitted_kind(estimator)) != (
-        settings.n_components,
-        settings.kind,
-    ):
+def check_continuable(estimator: Any, settings: MixtureSettings) -> None:
+    """Check that the fitted parameters suit the settings."""
+    fitted = len(estimator.means_), fitted_kind(estimator)
+    if fitted != (settings.n_components, settings.kind):
         raise ValueError(
             "n_components or covariance_type changed since the last fit, so it cannot "
             "be continued. Restore them, or call fit with warm_start=False."
         )
-    weights, means, *_ = fitted_gaussians(estimator)
+
+
+def stored_parameters(estimator: Any) -> tuple[NDArray, NDArray, NDArray]:
+    """Return the fitted weights, means and covariances, in float64 and the inner shape."""
+    weights, means = (np.asarray(a, np.float64) for a in (estimator.weights_, estimator.means_))
     return weights, means, fitted_covariances(estimator)
 
 
 def stored_model(estimator: Any, settings: MixtureSettings) -> tuple[MixtureModel, Mixture]:
     """Return the model and parameters from which a stream goes on."""
-    weights, means, covariances = stored_parameters(estimator, settings)
     floor = None
     if settings.ridge is None:
         if estimator._stream["floor"] is None:
@@ -136,5 +135,7 @@ def stored_model(estimator: Any, settings: MixtureSettings) -> tuple[MixtureMode
             )
         floor = Floor(*estimator._stream["floor"])
     model = MixtureModel(settings.kind, floor, settings.ridge or 0.0, fitted_dtype(estimator))
-    factors = fitted_gaussians(estimator).factors
-    return model, Mixture(weights, means, covariances, factors, estimator.degenerate_)
+    weights, means, factors, _ = fitted_gaussians(estimator)
+    return model, Mixture(
+        weights, means, fitted_covariances(estimator), factors, estimator.degenerate_
+    )

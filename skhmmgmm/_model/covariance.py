@@ -201,7 +201,7 @@ class Tied(Full):
     name, structure = "tied", "tied"
 
     def estimate(self, scatters: NDArray, counts: NDArray) -> NDArray:
-        return scatters.sum(axis=-3, keepdims=True) / self.counts(counts)
+        return np.add.reduce(scatters, -3, keepdims=True) / self.counts(counts)
 
     def n_parameters(self, n_components: int, d: int) -> int:
         return super().n_parameters(1, d)
@@ -216,7 +216,7 @@ class Tied(Full):
         return super().diagonal(variances, 1)
 
     def counts(self, counts: NDArray) -> NDArray:
-        return counts.sum(axis=-1)[..., None, None, None]
+        return np.add.reduce(counts, -1)[..., None, None, None]
 
     def owners(self, components: NDArray) -> NDArray:
         return np.zeros(1, np.intp)
@@ -286,7 +286,7 @@ class Spherical(Diagonal):
 
     def estimate(self, scatters: NDArray, counts: NDArray) -> NDArray:
         d = scatters.shape[-1]
-        return self.from_public(scatters.sum(axis=-1) / (counts * d), d)
+        return self.from_public(np.add.reduce(scatters, -1) / (counts * d), d)
 
     def n_parameters(self, n_components: int, d: int) -> int:
         return n_components

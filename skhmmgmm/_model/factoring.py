@@ -158,8 +158,10 @@ def factor_variances(variances: NDArray, floor: Floor | None) -> Factored:
     if floor is None:
         n_held = np.zeros(variances.shape[:-1], np.int64)
     else:
-        n_held = (variances <= floor.variances).sum(axis=-1)
+        n_held = np.add.reduce(variances <= floor.variances, -1)
         variances = np.maximum(variances, floor.variances)
     is_sound = (variances > 0) & (variances < np.inf)
-    factors = np.where(is_sound, variances, 1.0) ** -0.5
+    if np.count_nonzero(is_sound) == is_sound.size:
+        return Factored(variances, 1 / np.sqrt(variances), n_held, is_sound[..., 0, 0])
+    factors = 1 / np.sqrt(np.where(is_sound, variances, 1.0))
     return Factored(variances, factors, n_held, is_sound.all(axis=(-2, -1)))

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from skhmmgmm._backends.mixture import Gaussians, MixtureStatistics
 from skhmmgmm._model.covariance import CovarianceType
 from skhmmgmm._model.factoring import Floor
-from skhmmgmm._runtime.arrays import add_up
 
 # An empty component counts as this share of the rows, so that it can be divided by.
 _LEAST_SHARE = float(np.finfo(float).eps) ** 2
@@ -62,7 +61,7 @@ class MixtureModel:
     def require(self, weights: NDArray, means: NDArray, covariances: NDArray) -> Mixture:
         """Do as `build`, or explain why not."""
         mixture, is_valid = self.build(weights, means, covariances)
-        if is_valid.all():
+        if np.count_nonzero(is_valid) == is_valid.size:
             return mixture
         if not np.isfinite(covariances).all():
             raise ValueError(
@@ -88,12 +87,15 @@ class MixtureModel:
         return counts, means + steps, covariances
 
     def absorb(self, mixture: Mixture, new: MixtureStatistics, rate: float) -> Mixture:
-        """Take one mixture's step of online EM, in which new rows have the share `rate`."""
-        counts = mixture.weights * (new.counts.sum() * (1 - rate) / rate)
-        scatters = self.kind.widened(mixture.covariances, -self.ridge) * self.kind.counts(
-            counts
+        """Take a step of online EM, in which the new rows have the share `rate`."""
+        kind, covariances = self.kind, mixture.covariances
+        counts = mixture.weights * (
+            np.add.reduce(new.counts, -1)[..., None] * ((1 - rate) / rate)
         )
-        both: Any = add_up([new, (0, counts, 0, scatters)])
+        if self.ridge:
+            covariances = kind.widened(covariances, -self.ridge)
+        scatters = new.scatters + covariances * kind.counts(counts)
+        both = new._replace(counts=new.counts + counts, scatters=scatters)
         return self.require(*self.estimate(mixture.means, both))
 
     def reordered(self, mixture: Mixture, order: NDArray) -> Mixture:

@@ -19,6 +19,8 @@ from skhmmgmm._runtime.jit import kernel
 _FLOOR_SHARE = 1e-8
 # In widths of a column's bulk: an outlier counts for no more in the column's scale.
 _FARTHEST = 1e4
+# So many distinct values close together are a narrow component, and no collapse.
+_SPIKE_VALUES = 20
 # Multiply-adds between chances to take Ctrl-C.
 _SEEDING_WORK = 10**8
 _DIAGONAL = COVARIANCE_TYPES["diag"]
@@ -70,6 +72,20 @@ class Sample:
     def on_host(self) -> HeldRows:
         """The filled rows, held by the CPU core."""
         return hold_rows(Rows(self.filled, self.rows.weights, False, np.float64))
+
+    @cached_property
+    def finest_variances(self) -> NDArray:
+        """Variances (d,) well below those of any spike of distinct values in each column.
+
+        Clusters can miss such a spike, since one stray row widens a cluster by far more.
+        """
+        ordered = np.sort(self.rows.values.T)
+        ordered[:, 1:][ordered[:, 1:] == ordered[:, :-1]] = np.nan
+        ordered.sort()
+        widths = ordered[:, _SPIKE_VALUES:] - ordered[:, :-_SPIKE_VALUES]
+        narrowest = np.fmin.reduce(widths, axis=1, initial=np.inf)
+        # Values still closer than this differ by rounding errors.
+        return np.maximum(narrowest / 10, 1e-10 * self.scales) ** 2
 
     def units(self, standardised: Any) -> NDArray:
         """Return what each column's distances are measured in (..., d), for flags (...)."""

@@ -76,6 +76,10 @@ class MixtureSearch:
     def _floored_model(self, partition: Partition) -> MixtureModel:
         settings, dtype = self.settings, self.rows.data.dtype
         variances, relative = automatic_floor(partition, self.rows.sample.scales, dtype)
+        if settings.n_components > 1:
+            variances = np.minimum(
+                variances, np.maximum(self.rows.sample.finest_variances, 1e-300)
+            )
         floor = Floor(np.maximum(variances, settings.least_variances), relative)
         return MixtureModel(settings.kind, floor, 0.0, dtype)
 

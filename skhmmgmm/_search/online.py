@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
-from skhmmgmm._backends.mixture import MixtureData, MixtureStatistics, WeightedRows
+from skhmmgmm._backends.mixture import MixtureData, WeightedRows
 from skhmmgmm._model.mixture import Mixture, MixtureModel
 from skhmmgmm._search.mixture_rows import draw
 
@@ -20,12 +20,11 @@ def online_step(
     forget responsibilities from early, poor parameters; this costs a quarter of the
     effective sample size.
     """
-    statistics = MixtureStatistics(
-        *(sums[0] for sums in batch.statistics(model.gaussians(mixture).at(None)))
-    )
+    stacked = mixture.at(None)
+    statistics = batch.statistics(model.gaussians(stacked))
     share = batch.total_weight / (weight_seen + batch.total_weight)
-    updated = model.absorb(mixture, statistics, share * (2 - share))
-    return updated, float(statistics.log_likelihood) / batch.total_weight
+    updated = model.absorb(stacked, statistics, share * (2 - share)).at(0)
+    return updated, statistics.log_likelihood.item() / batch.total_weight
 
 
 def gather_early_rows(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,16 +48,16 @@ class _KernelModel(NamedTuple):
 
 def _kernel_model(gaussians: Gaussians, dtype: Any) -> _KernelModel:
     weights, means, factors, structure = gaussians
-    shared = means.astype(dtype, "C"), log_peaks(gaussians).astype(dtype, "C")
+    shared = means.astype(dtype, "C"), np.asarray(log_peaks(gaussians), dtype, "C")
     if structure == "diagonal":
         if factors.shape[-1] >= 8 and (factors == factors[..., :1]).all():  # spherical
             factors = factors[..., :1]
         return _KernelModel(*shared, None, None, factors.astype(dtype, "C"))
     if structure == "tied" and means.shape[-2] > 1:
-        centre = (weights[..., None, :] @ means).astype(dtype, "C")
+        centre = np.asarray(weights[..., None, :] @ means, dtype, "C")
         white_means = (means - centre) @ factors[..., 0, :, :]
-        if np.abs(white_means).max() < _TIED_REACH[dtype.itemsize]:
-            tied = padded(factors, 4, dtype), centre, white_means.astype(dtype, "C")
+        if not np.count_nonzero(np.abs(white_means) > _TIED_REACH[dtype.itemsize]):
+            tied = padded(factors, 4, dtype), centre, np.asarray(white_means, dtype, "C")
             return _KernelModel(*shared, None, tied, None)
         factors = np.broadcast_to(factors, (*means.shape, means.shape[-1]))
     return _KernelModel(*shared, padded(factors, 4, dtype), None, None)
@@ -192,30 +192,39 @@ class NumpyMixtureData(HeldRows):
         return MixtureStatistics(likelihood, counts[..., 0], shifts, scatters)
 
     def rows(self, gaussians: Gaussians, output: RowOutput) -> NDArray:
-        (n_rows, d), n_components = self.shape, len(gaussians.weights)
+        n_rows, n_components = self.shape[0], len(gaussians.weights)
         model, tile_rows = _kernel_model(gaussians, self.dtype), self._tile_rows(n_components)
         incomplete_model = components_last(gaussians) if self.has_missing else None
-        outputs = {
-            "label": np.empty(n_rows * (output == "label"), np.intp),
-            "proba": np.empty((n_rows * (output == "proba"), n_components), self.dtype),
-            "log_density": np.empty(n_rows * (output == "log_density"), self.dtype),
-            "filled": np.empty((n_rows * (output == "filled"), d), self.dtype),
-        }
+        # The kernels write to every output that is not empty.
+        shape = {"proba": (n_rows, n_components), "filled": self.shape}.get(output, n_rows)
+        result = np.empty(shape, np.intp if output == "label" else self.dtype)
 
         def one_block(block: slice) -> int:
-            X, parts = self._read(block), [part[block] for part in outputs.values()]
+            X, parts = self._read(block), (_no_outputs(self.dtype) | {output: result[block]})
+            labels, probas, log_densities, filled = outputs = tuple(parts.values())
             if output == "filled":
-                parts[3][...] = X
+                filled[...] = X
             else:
-                write_rows(X, self.has_missing, tile_rows, *model, *parts[:3])
-            if incomplete_model is not None:
-                pass_over_incomplete(
-                    X, _UNWEIGHTED, incomplete_model, False, None, tuple(parts)
+                write_rows(
+                    X, self.has_missing, tile_rows, *model, labels, probas, log_densities
                 )
+            if incomplete_model is not None:
+                pass_over_incomplete(X, _UNWEIGHTED, incomplete_model, False, None, outputs)
             return 0
 
         self._sum(one_block, self._blocks(gaussians))
-        return outputs[output]
+        return result
+
+
+@cache
+def _no_outputs(dtype: Any) -> dict[RowOutput, NDArray]:
+    vector, table = np.empty(0, dtype), np.empty((0, 0), dtype)
+    return {
+        "label": np.empty(0, np.intp),
+        "proba": table,
+        "log_density": vector,
+        "filled": table,
+    }
 
 
 def _pooled(scatters: NDArray, batch: Gaussians) -> NDArray:
