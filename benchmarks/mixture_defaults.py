@@ -1,4 +1,4 @@
-"""Mixtures as users call them: default fits, the search, gaps, streams and imputation."""
+"""Mixtures as users call them: default fits, the search, missing values and streams."""
 
 from itertools import product
 from unittest.mock import patch

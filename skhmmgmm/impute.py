@@ -37,7 +37,7 @@ class GaussianMixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimat
         Draw them from their conditional distribution instead of using its mean.
         For multiple imputation, transform several times.
     random_state : int, RandomState or Generator, default=None
-        Seeds the draws, and the mixture's starts if that has no seed of its own. With
+        Seeds the draws, and the mixture's starts if that has no seed. With
         an int every call draws the same; use different ones, or a generator.
 
     Attributes

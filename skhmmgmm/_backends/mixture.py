@@ -12,7 +12,7 @@ from skhmmgmm._runtime.arrays import Array, add_up, to_numpy
 Structure = Literal["full", "tied", "diagonal"]
 RowOutput = Literal["label", "proba", "log_density", "filled"]
 LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
-_TINY = np.finfo(float).tiny
+_TINY = float(np.finfo(float).tiny)
 
 
 class Gaussians(NamedTuple):
@@ -194,5 +194,7 @@ def log_peaks(gaussians: Gaussians) -> NDArray:
     """Return the log (..., K) of each component's weight times its density at its mean."""
     weights, means, factors, structure = gaussians
     scales = factors if structure == "diagonal" else factors.diagonal(0, -2, -1)
-    log_weights = np.log(np.maximum(weights, _TINY))
-    return log_weights + np.add.reduce(np.log(scales), -1) - means.shape[-1] * LOG_ROOT_TWO_PI
+    peaks = np.log(weights + _TINY)
+    peaks += np.add.reduce(np.log(scales), -1)
+    peaks -= means.shape[-1] * LOG_ROOT_TWO_PI
+    return peaks

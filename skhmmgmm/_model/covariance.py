@@ -2,7 +2,7 @@
 
 Inside the package covariances are matrices (..., K, d, d), one shared matrix (..., 1, d, d)
 or variances (..., K, d), where `...` stands for any axes of runs. A type subclasses `Full`,
-`Tied` or `Diagonal` for its storage. Its own part is `name`, `estimate` and `n_parameters`.
+`Tied` or `Diagonal` for its storage. It defines `name`, `estimate` and `n_parameters`.
 """
 
 from abc import ABC, abstractmethod
@@ -21,7 +21,7 @@ from skhmmgmm._model.factoring import (
 )
 
 _identity = lru_cache(1)(np.eye)
-_below_diagonal = lru_cache(1)(lambda d: np.tri(d, k=-1))
+_below_diagonal = lru_cache(1)(lambda d: np.flatnonzero(np.tri(d, k=-1)))
 
 
 class CovarianceType(ABC):
@@ -166,8 +166,9 @@ class Full(CovarianceType):
         return factors @ factors.mT
 
     def upper_factors(self, roots: NDArray) -> NDArray:
-        is_upper = not np.count_nonzero(roots * _below_diagonal(roots.shape[-1]))
-        return roots if is_upper else triangular(roots)
+        d = roots.shape[-1]
+        below = roots.reshape(-1, d * d).take(_below_diagonal(d), 1)
+        return triangular(roots) if np.count_nonzero(below) else roots
 
     def outer(self, left: NDArray, right: NDArray) -> NDArray:
         return left[..., None] * right[..., None, :]

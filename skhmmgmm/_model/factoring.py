@@ -15,7 +15,7 @@ _CLEAR = 0.99
 class Floor(NamedTuple):
     """The constraint that a covariance is at least diag(variances).
 
-    It must also be at least `relative` times its own diagonal, since rounding hides
+    It must also be at least `relative` times its diagonal, since rounding hides
     anything thinner.
     """
 

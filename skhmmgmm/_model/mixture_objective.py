@@ -57,7 +57,8 @@ class MixtureObjective:
         kind, (now, then) = self.model.kind, points.state
         precisions, steps = kind.precisions(now.factors), then.means - now.means
         shifts = steps * then.weights[..., None]
-        target = then.covariances + kind.outer(shifts, steps) / kind.counts(then.weights)
+        scatters = then.covariances * kind.counts(then.weights) + kind.outer(shifts, steps)
+        target = kind.estimate(scatters, then.weights)  # the M step, if the means stayed
         position = _join(np.log(np.maximum(now.weights, 1e-300)), now.means, now.covariances)
         return position, _join(
             then.weights - now.weights,

@@ -186,6 +186,8 @@ def k_means(data: MixtureData, centres: NDArray, units: NDArray, n_steps: Any) -
         partition = counts, means, variances = nearest_rows(data, _DIAGONAL, centres, units)
         for whole, part in zip(result, partition, strict=True):
             whole[runs] = part
+        if steps_left.max() == 1:
+            break
         scales = units[:, None]
         excess = ((means - centres) / scales) ** 2 - 2e-3 * (variances / scales / scales)
         moving = ((np.vecdot(counts, excess.sum(axis=2)) > 0) & (steps_left > 1)).nonzero()[0]
