@@ -199,13 +199,12 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         rows = StartingRows(data, settings.n_components, generator(self.random_state))
         search = MixtureSearch(rows, settings)
         start = stored_parameters(self) if is_warm else None
-        given = start, settings.weights, settings.means, settings.covariances
-        sort = all(value is None for value in given)
+        sort = all(value is None for value in (start, *settings.given))
         earlier = getattr(self, "_recent_bounds", [])
         return run_fit(
             self,
             shown,
-            search.best_run if start is None else lambda: search.resumed(*start, earlier),
+            search.best_run if start is None else lambda: search.resumed(start, earlier),
             settings.limits,
             lambda run, converged: fitted_attributes(run, converged, sort, self.max_iter),
         )

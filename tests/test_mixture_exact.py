@@ -158,9 +158,11 @@ def test_an_idle_component_moves_to_where_two_clusters_share_one():
     rows = StartingRows(data, 4, np.random.default_rng(0))
     search = MixtureSearch(rows, read_settings(estimator, 2))
     stuck = search.resumed(
-        np.array([0.24, 0.25, 0.5, 0.01]),
-        np.array([[0, 0], [10, 0], [0, 12], [1.0, 1]]),
-        np.tile(np.eye(2), (4, 1, 1)),
+        (
+            np.array([0.24, 0.25, 0.5, 0.01]),
+            np.array([[0, 0], [10, 0], [0, 12], [1.0, 1]]),
+            np.tile(np.eye(2), (4, 1, 1)),
+        )
     )
     means = search._mended(stuck.objective.model, stuck).points.state.current.means[0]
     assert np.abs(centres[:, None] - means).sum(axis=2).min(axis=1).max() < 0.2

@@ -1,11 +1,10 @@
 """Covariance types: their algebra, their M step and the slope of their likelihood.
 
 Inside the package covariances are matrices (..., K, d, d), one shared matrix (..., 1, d, d)
-or variances (..., K, d), where `...` stands for any axes of runs. A type subclasses `Full`,
-`Tied` or `Diagonal` for its storage. It defines `name`, `estimate` and `n_parameters`.
+or variances (..., K, d), where `...` stands for any axes of runs. A new type subclasses the
+one that stores its covariances, and defines `name`, `estimate` and `n_parameters`.
 """
 
-from abc import ABC, abstractmethod
 from functools import lru_cache
 
 import numpy as np
@@ -24,8 +23,8 @@ _identity = lru_cache(1)(np.eye)
 _below_diagonal = lru_cache(1)(lambda d: np.flatnonzero(np.tri(d, k=-1)))
 
 
-class CovarianceType(ABC):
-    """One covariance type, over all runs and components at once.
+class CovarianceType:
+    """A free matrix for each component, which the other types constrain.
 
     Attributes
     ----------
@@ -35,9 +34,8 @@ class CovarianceType(ABC):
         How covariances are stored, which is all that a core knows of them.
     """
 
-    name: str
-    structure: Structure
-    _component_axis: int
+    name, _component_axis = "full", -3
+    structure: Structure = "full"
 
     @property
     def is_diagonal(self) -> bool:
@@ -48,18 +46,21 @@ class CovarianceType(ABC):
         """Take the M step, from sums of squares and the rows (..., K) behind them."""
         return scatters / self.counts(counts)
 
-    @abstractmethod
     def n_parameters(self, n_components: int, d: int) -> int:
         """Count the free parameters."""
+        return n_components * d * (d + 1) // 2
 
-    @abstractmethod
     def directions(self, n_components: int, d: int) -> NDArray:
         """Number the free parameter behind each entry of one run's covariances."""
+        row, column = np.indices((d, d))
+        high, low = np.maximum(row, column), np.minimum(row, column)
+        firsts = np.arange(n_components) * (d * (d + 1) // 2)
+        return firsts[:, None, None] + high * (high + 1) // 2 + low
 
     def project(self, covariances: NDArray) -> NDArray:
         """Return the nearest covariances of this type, after a step that may have left it."""
         return self.estimate(
-            covariances, np.ones(covariances.shape[: self._component_axis + 1])
+            (covariances + covariances.mT) / 2, np.ones(covariances.shape[:-2])
         )
 
     def gradient(
@@ -72,45 +73,48 @@ class CovarianceType(ABC):
         """Apply the inverse information, which turns `gradient` into the step to its target."""
         return self._sandwich(covariances, vectors) * (2 / self.counts(counts))
 
-    @abstractmethod
     def factor(self, covariances: NDArray, floor: Floor | None) -> Factored:
         """Return the likeliest covariances above the floor, and their precisions' factors."""
+        return factor_matrices(covariances, floor)
 
-    @abstractmethod
     def precisions(self, factors: NDArray) -> NDArray:
         """Return factor @ factor.T."""
+        return factors @ factors.mT
 
     def upper_factors(self, roots: NDArray) -> NDArray:
         """Return the factors that give the same precisions as any other roots."""
-        return roots
+        d = roots.shape[-1]
+        below = roots.reshape(-1, d * d).take(_below_diagonal(d), 1)
+        return triangular(roots) if np.count_nonzero(below) else roots
 
-    @abstractmethod
     def outer(self, left: NDArray, right: NDArray) -> NDArray:
         """Return the outer products of rows (..., K, d), shaped like the covariances."""
+        return left[..., None] * right[..., None, :]
 
-    @abstractmethod
     def diagonal(self, variances: NDArray, n_components: int) -> NDArray:
         """Return covariances that all have these variances (..., d)."""
+        matrices = np.where(_identity(variances.shape[-1]), variances[..., None, None, :], 0.0)
+        return matrices.repeat(n_components, axis=-3)
 
-    @abstractmethod
     def variances(self, covariances: NDArray) -> NDArray:
         """Return the diagonals, (..., K or 1, d)."""
+        return covariances.diagonal(0, -2, -1)
 
-    @abstractmethod
     def widened(self, covariances: NDArray, amount: float) -> NDArray:
         """Add to every variance."""
+        return covariances + amount * _identity(covariances.shape[-1])
 
-    @abstractmethod
     def counts(self, counts: NDArray) -> NDArray:
         """Return the rows behind each covariance, shaped to divide by."""
+        return counts[..., None, None]
 
-    @abstractmethod
     def apply(self, matrices: NDArray, vectors: NDArray) -> NDArray:
         """Multiply each component's matrix by its vectors (..., K, d, m)."""
+        return matrices @ vectors
 
-    @abstractmethod
     def _sandwich(self, outside: NDArray, inside: NDArray) -> NDArray:
         """Return outside @ inside @ outside."""
+        return outside @ inside @ outside
 
     def owners(self, components: NDArray) -> NDArray:
         """Return the places of some components' covariances; a shared one comes once."""
@@ -136,67 +140,12 @@ class CovarianceType(ABC):
         """Undo `to_public`."""
         return array
 
-    @abstractmethod
     def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
         """Return the shape that scikit-learn uses."""
-
-
-class Full(CovarianceType):
-    """A matrix for each component."""
-
-    name, _component_axis = "full", -3
-    structure: Structure = "full"
-
-    def n_parameters(self, n_components: int, d: int) -> int:
-        return n_components * d * (d + 1) // 2
-
-    def directions(self, n_components: int, d: int) -> NDArray:
-        row, column = np.indices((d, d))
-        high, low = np.maximum(row, column), np.minimum(row, column)
-        firsts = np.arange(n_components) * (d * (d + 1) // 2)
-        return firsts[:, None, None] + high * (high + 1) // 2 + low
-
-    def project(self, covariances: NDArray) -> NDArray:
-        return super().project((covariances + covariances.mT) / 2)
-
-    def factor(self, covariances: NDArray, floor: Floor | None) -> Factored:
-        return factor_matrices(covariances, floor)
-
-    def precisions(self, factors: NDArray) -> NDArray:
-        return factors @ factors.mT
-
-    def upper_factors(self, roots: NDArray) -> NDArray:
-        d = roots.shape[-1]
-        below = roots.reshape(-1, d * d).take(_below_diagonal(d), 1)
-        return triangular(roots) if np.count_nonzero(below) else roots
-
-    def outer(self, left: NDArray, right: NDArray) -> NDArray:
-        return left[..., None] * right[..., None, :]
-
-    def diagonal(self, variances: NDArray, n_components: int) -> NDArray:
-        matrices = np.where(_identity(variances.shape[-1]), variances[..., None, None, :], 0.0)
-        return matrices.repeat(n_components, axis=-3)
-
-    def variances(self, covariances: NDArray) -> NDArray:
-        return covariances.diagonal(0, -2, -1)
-
-    def widened(self, covariances: NDArray, amount: float) -> NDArray:
-        return covariances + amount * _identity(covariances.shape[-1])
-
-    def counts(self, counts: NDArray) -> NDArray:
-        return counts[..., None, None]
-
-    def apply(self, matrices: NDArray, vectors: NDArray) -> NDArray:
-        return matrices @ vectors
-
-    def _sandwich(self, outside: NDArray, inside: NDArray) -> NDArray:
-        return outside @ inside @ outside
-
-    def public_shape(self, n_components: int, d: int) -> tuple[int, ...]:
         return n_components, d, d
 
 
-class Tied(Full):
+class Tied(CovarianceType):
     """One matrix for all components."""
 
     name, structure = "tied", "tied"
@@ -245,6 +194,12 @@ class Diagonal(CovarianceType):
 
     def factor(self, covariances: NDArray, floor: Floor | None) -> Factored:
         return factor_variances(covariances, floor)
+
+    def project(self, covariances: NDArray) -> NDArray:
+        return self.estimate(covariances, np.ones(covariances.shape[:-1]))
+
+    def upper_factors(self, roots: NDArray) -> NDArray:
+        return roots
 
     def precisions(self, factors: NDArray) -> NDArray:
         return factors * factors
@@ -311,5 +266,5 @@ class Spherical(Diagonal):
 
 
 COVARIANCE_TYPES: dict[str, CovarianceType] = {
-    kind.name: kind for kind in (Full(), Tied(), Diagonal(), Spherical())
+    kind.name: kind for kind in (CovarianceType(), Tied(), Diagonal(), Spherical())
 }

@@ -90,15 +90,15 @@ class MixtureObjective:
         weights = np.exp(logits - logits.max(axis=1, keepdims=True))
         batch, is_valid = self.model.build(weights, means, self.model.kind.project(covariances))
         is_valid &= (batch.n_held <= current.n_held).all(axis=1)
-        # Invalid runs go through the pass too, with parameters that it can take.
-        unused = (is_plain >= is_valid).nonzero()[0]
-        if len(unused) == len(is_plain) and not is_plain.any():
-            return points._replace(value=np.full(len(unused), -np.inf))
-        if not len(unused):
-            return self.at(batch)
-        trials = self.at(replaced(batch, unused, following, unused))
-        trials.value[~(is_valid | is_plain)] = -np.inf
-        return self._mended(points, trials, is_plain)
+        if len(plain := is_plain.nonzero()[0]):
+            batch = replaced(batch, plain, following, plain)
+        runs = (is_valid | is_plain).nonzero()[0]
+        if len(runs) == len(is_plain):
+            trials = self.at(batch)
+        else:
+            trials = points._replace(value=np.full(len(is_plain), -np.inf))
+            trials = replaced(trials, runs, self.at(take(batch, runs))) if len(runs) else trials
+        return self._mended(points, trials, is_plain) if len(plain) else trials
 
     def _mended(self, points: Points, trials: Points, is_plain: NDArray) -> Points:
         """Go on from plain steps that lost, which under a floor only rounding can cause.

@@ -17,6 +17,7 @@ from skhmmgmm._runtime.jit import kernel
 
 # The floor, as a share of the variance within the tightest sound cluster.
 _FLOOR_SHARE = 1e-8
+_LEAST_VARIANCE = 1e-300
 # In widths of a column's bulk: an outlier counts for no more in the column's scale.
 _FARTHEST = 1e4
 # So many distinct values close together are a narrow component, and no collapse.
@@ -85,7 +86,7 @@ class Sample:
         widths = ordered[:, _SPIKE_VALUES:] - ordered[:, :-_SPIKE_VALUES]
         narrowest = np.fmin.reduce(widths, axis=1, initial=np.inf)
         # Values still closer than this differ by rounding errors.
-        return np.maximum(narrowest / 10, 1e-10 * self.scales) ** 2
+        return np.maximum(np.maximum(narrowest / 10, 1e-10 * self.scales) ** 2, _LEAST_VARIANCE)
 
     def units(self, standardised: Any) -> NDArray:
         """Return what each column's distances are measured in (..., d), for flags (...)."""
@@ -228,4 +229,4 @@ def automatic_floor(partition: Partition, scales: NDArray, dtype: Any) -> Floor:
     for sound in varies, varies & is_large:
         least = np.where(sound, variances, np.inf).min(axis=0)
         tightest = np.where(least < np.inf, least, tightest)
-    return Floor(np.maximum(_FLOOR_SHARE * tightest, 1e-300), max(1e-12, 8 * epsilon))
+    return Floor(np.maximum(_FLOOR_SHARE * tightest, _LEAST_VARIANCE), max(1e-12, 8 * epsilon))

@@ -1,7 +1,7 @@
 """Turning partitions into a mixture's starts, and choosing among them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,11 @@ class MixtureSettings:
     covariances: NDArray | None = None
     least_variances: Any = 0.0
 
+    @property
+    def given(self) -> tuple[NDArray | None, ...]:
+        """The starting weights, means and covariances."""
+        return self.weights, self.means, self.covariances
+
 
 class MixtureSearch:
     """Finds the run, on all the data, that is worth finishing."""
@@ -73,23 +78,21 @@ class MixtureSearch:
         methods = _AUTOMATIC_METHODS if settings.method == "kmeans" else [settings.method]
         return tuple(methods[number // 2 % len(methods)] for number in range(count))
 
-    def _floored_model(self, partition: Partition) -> MixtureModel:
+    def _model(self, partition: Partition | None) -> MixtureModel:
+        """Return the model with the floor that these clusters suggest, or with the ridge."""
         settings, dtype = self.settings, self.rows.data.dtype
+        if partition is None:
+            return MixtureModel(settings.kind, None, settings.ridge or 0.0, dtype)
         variances, relative = automatic_floor(partition, self.rows.sample.scales, dtype)
         if settings.n_components > 1:
-            variances = np.minimum(
-                variances, np.maximum(self.rows.sample.finest_variances, 1e-300)
-            )
+            variances = np.minimum(variances, self.rows.sample.finest_variances)
         floor = Floor(np.maximum(variances, settings.least_variances), relative)
         return MixtureModel(settings.kind, floor, 0.0, dtype)
 
-    def _ridge_model(self, ridge: float) -> MixtureModel:
-        return MixtureModel(self.settings.kind, None, ridge, self.rows.data.dtype)
-
     def _model_around(self, means: NDArray) -> MixtureModel:
         if self.settings.ridge is not None:
-            return self._ridge_model(self.settings.ridge)
-        return self._floored_model(k_means(self.rows.local, means[None], self.rows.units(1), 1))
+            return self._model(None)
+        return self._model(k_means(self.rows.local, means[None], self.rows.units(1), 1))
 
     def _starts(
         self,
@@ -109,43 +112,29 @@ class MixtureSearch:
             spread = kind.diagonal(self.rows.sample.scales**2, settings.n_components)
             covariances[is_random] = kind.project(spread)
         covariances = kind.widened(covariances, model.ridge)
-        weights, means, covariances = (
-            found if given is None else given[None].repeat(len(found), axis=0)
-            for found, given in zip(
-                (counts, means, covariances),
-                (settings.weights, settings.means, settings.covariances),
-                strict=True,
-            )
-        )
-        batch, is_valid = model.build(weights, means, covariances)
+        for found, given in zip((counts, means, covariances), settings.given, strict=True):
+            if given is not None:
+                found[:] = given
+        batch, is_valid = model.build(counts, means, covariances)
         if settings.covariances is None and batch.n_held.any():
             # A cluster of very few rows gets room to attract more.
             pooled = shares @ np.broadcast_to(kind.variances(covariances), means.shape)
             runs, held = batch.n_held.nonzero()
             covariances[runs, held] += kind.project(kind.diagonal(pooled[runs, 0], 1))[:, 0]
-            batch, is_valid = model.build(weights, means, covariances)
+            batch, is_valid = model.build(counts, means, covariances)
         if not is_valid.any():
-            model.require(weights, means, covariances)
+            model.require(counts, means, covariances)
         return self._run(model, data, take(batch, np.flatnonzero(is_valid)))
 
     def _run(
-        self,
-        model: MixtureModel,
-        data: MixtureData,
-        batch: Mixture,
-        earlier: Sequence[float] = (),
+        self, model: MixtureModel, data: MixtureData, batch: Mixture, earlier: Any = ()
     ) -> Ascent:
         objective = MixtureObjective(model, data)
         return Ascent(objective, objective.at(batch), self.settings.accelerate, earlier)
 
-    def resumed(
-        self,
-        weights: NDArray,
-        means: NDArray,
-        covariances: NDArray,
-        earlier: Sequence[float] = (),
-    ) -> Ascent:
-        """Return a run from the given parameters, which had the `earlier` objectives."""
+    def resumed(self, parameters: Sequence[Any], earlier: Sequence[float] = ()) -> Ascent:
+        """Return a run from weights, means and covariances that had the `earlier` values."""
+        weights, means, covariances = parameters
         model = self._model_around(means)
         batch = model.require(weights[None], means[None], covariances[None])
         return self._run(model, self.rows.data, batch, earlier)
@@ -156,45 +145,33 @@ class MixtureSearch:
         if settings.means is None:
             return self._best_start()
         if settings.weights is not None and settings.covariances is not None:
-            return self.resumed(settings.weights, settings.means, settings.covariances)
+            return self.resumed(settings.given)
         model, is_random = self._model_around(settings.means), np.array([False])
         return self._starts(model, rows.data, settings.means[None], rows.units(1), is_random)
 
     def _best_start(self) -> Ascent:
         rows, settings, methods = self.rows, self.settings, self._methods()
         partition = rows.partitions(settings.n_components, methods)
-        # With no ridge at all, the likeliest runs are those on their way to a collapse. A
-        # floor tells them apart, and does not touch the others.
-        has_floor = settings.ridge is None or (settings.ridge == 0 and len(methods) > 1)
-        model = (
-            self._floored_model(partition)
-            if has_floor
-            else self._ridge_model(settings.ridge or 0.0)
-        )
         distinct, units = _distinct(partition, rows), rows.units(len(methods))
         is_random = np.array([method == "random" for method in methods])
+        # Under a ridge a collapse is an error. With none at all, the likeliest runs are on
+        # their way to one: a floor tells them apart, and does not touch the others.
+        may_fail = settings.ridge is not None and len(methods) > 1
+        borrows_floor = may_fail and settings.ridge == 0
+        model = self._model(partition if settings.ridge is None or borrows_floor else None)
+        size, limits = n_parameters(model.kind, *partition.means.shape[1:]), settings.limits
 
         def starts() -> Iterator[Ascent]:
-            for numbers in batches(
-                len(distinct), n_parameters(model.kind, *partition.means.shape[1:])
-            ):
+            for numbers in batches(len(distinct), size):
                 chosen = take((partition.means, units, is_random), distinct[numbers])
                 yield self._starts(model, rows.local, *chosen)
 
-        limits = settings.limits
         best = successive_halving(starts(), _FIRST_ROUND, limits)
-        # Under a ridge a collapse is an error, so if the winner ends in one, all get to finish.
-        has_rivals = settings.ridge is not None and len(distinct) > 1
-        if has_rivals and best.advance(limits.max_steps, limits).points.n_collapsed[0]:
-            best = successive_halving(starts(), limits.max_steps, limits)
-        if (
-            settings.ridge == 0
-            and has_floor
-            and (best.points.n_collapsed[0] or not rows.is_whole)
-        ):
-            model = replace(model, floor=None)
-        elif rows.is_whole:
+        if may_fail and best.advance(limits.max_steps, limits).points.n_collapsed[0]:
+            best = successive_halving(starts(), limits.max_steps, limits)  # let all finish
+        if rows.is_whole and not (borrows_floor and best.points.n_collapsed[0]):
             return best
+        model = self._model(None) if borrows_floor else model
         best = self._run(model, rows.data, best.points.state.current)
         return best if settings.n_init or rows.is_whole else self._mended(model, best)
 

@@ -60,8 +60,8 @@ def test_mixture_kernels_add_up_over_blocks_and_programs(kind, with_kernels, mon
     X, weights, gaussians = mixture_case(kind, 300, 9, 2, gaps=0.002)
     X[50:150] += 30 * (gaussians.means[0] - gaussians.means[1])  # an empty list
     assert_same(
-        TorchMixtureData(X, weights, True, float, with_kernels).statistics(gaussians),
-        NumpyMixtureData(X, weights, True, float).statistics(gaussians),
+        TorchMixtureData(X, weights, True, float, with_kernels).statistics(gaussians.at(None)),
+        NumpyMixtureData(X, weights, True, float).statistics(gaussians.at(None)),
     )
 
 

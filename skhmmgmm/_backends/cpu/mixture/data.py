@@ -172,29 +172,28 @@ class NumpyMixtureData(HeldRows):
         self, batch: Gaussians, hard: bool, blocks: list[slice]
     ) -> MixtureStatistics:
         n_runs, n_components, d = batch.means.shape
-        models = components_last(batch)
+        models, is_diagonal = components_last(batch), batch.structure == "diagonal"
 
         def one_block(block: slice) -> tuple[NDArray, ...]:
-            sums = [np.zeros_like(like) for like in models[:3]]
+            likelihoods, sums = np.empty(n_runs), [np.zeros_like(like) for like in models[:3]]
             rows = self._read(block), self._weights[block]
-            likelihoods = [
-                pass_over_incomplete(*rows, ComponentsLast(*model), hard, run_sums, None)
-                for model, run_sums in zip(
-                    zip(*models, strict=True), zip(*sums, strict=True), strict=True
-                )
-            ]
-            return np.array(likelihoods), *sums
+            for b in range(n_runs):
+                model = ComponentsLast(*[array[b] for array in models]), is_diagonal
+                run_sums = tuple(array[b] for array in sums)
+                likelihoods[b] = pass_over_incomplete(*rows, *model, hard, run_sums, None)
+            return likelihoods, *sums
 
         likelihood, *sums = self._sum(one_block, blocks)
         counts, shifts, scatters = (part.mT[:, :n_components] for part in sums)
-        if batch.structure != "diagonal":
+        if not is_diagonal:
             scatters = _pooled(_symmetric(scatters.reshape(n_runs, -1, d, d), d), batch)
         return MixtureStatistics(likelihood, counts[..., 0], shifts, scatters)
 
     def rows(self, gaussians: Gaussians, output: RowOutput) -> NDArray:
         n_rows, n_components = self.shape[0], len(gaussians.weights)
         model, tile_rows = _kernel_model(gaussians, self.dtype), self._tile_rows(n_components)
-        incomplete_model = components_last(gaussians) if self.has_missing else None
+        is_diagonal = gaussians.structure == "diagonal"
+        laid_out = components_last(gaussians) if self.has_missing else None
         # The kernels write to every output that is not empty.
         shape = {"proba": (n_rows, n_components), "filled": self.shape}.get(output, n_rows)
         result = np.empty(shape, np.intp if output == "label" else self.dtype)
@@ -208,8 +207,10 @@ class NumpyMixtureData(HeldRows):
                 write_rows(
                     X, self.has_missing, tile_rows, *model, labels, probas, log_densities
                 )
-            if incomplete_model is not None:
-                pass_over_incomplete(X, _UNWEIGHTED, incomplete_model, False, None, outputs)
+            if laid_out is not None:
+                pass_over_incomplete(
+                    X, _UNWEIGHTED, laid_out, is_diagonal, False, None, outputs
+                )
             return 0
 
         self._sum(one_block, self._blocks(gaussians))

@@ -143,17 +143,17 @@ def _add_moments(
     spreads: Array,
     shifts: Array,
     scatters: Array,
+    is_diagonal: bool,
 ) -> None:
     d, size = shifts.shape[0], missing.size
-    independent = scatters.shape[0] == d
     for i in range(d):
         weighted = share * load(deviations, (i, k), share)
         _add(shifts, i, k, weighted)
-        for j in range(i if independent else 0, i + 1):
-            place = i if independent else i * d + j
+        for j in range(i if is_diagonal else 0, i + 1):
+            place = i if is_diagonal else i * d + j
             _add(scatters, place, k, weighted * load(deviations, (j, k), share))
     for a in range(size):
-        if independent:
+        if is_diagonal:
             _add(scatters, missing[a], k, share * load(spreads, (a, k), share))
             continue
         for b in range(a + 1):
@@ -184,6 +184,7 @@ def pass_over_incomplete(
     X: Array,
     row_weights: Array,
     model: ComponentsLast,
+    is_diagonal: bool,
     hard: bool,
     sums: tuple[Array, Array, Array] | None,
     outputs: tuple[Array, Array, Array, Array] | None,
@@ -195,7 +196,6 @@ def pass_over_incomplete(
     empty ones are skipped.
     """
     d, n_lanes = model.means.shape
-    independent = model.factors.shape[0] == d
     zero = register_zeros(model.means)
     deviations = scratch(2 * d, n_lanes, model.means)
     spreads = scratch(model.factors.shape[0], n_lanes, model.means)
@@ -215,7 +215,7 @@ def pass_over_incomplete(
                 store(deviations, (j, k), X[row, j] - load(model.means, (j, k), zero))
             for a in range(size):
                 store(deviations, (missing[a], k), zero)
-            if independent:
+            if is_diagonal:
                 distance = _complete_independent(model, k, missing, deviations, spreads)
             else:
                 distance = _complete_correlated(model, k, missing, deviations, spreads)
@@ -230,7 +230,9 @@ def pass_over_incomplete(
             for k in range(0, n_lanes, width(zero)):
                 share = weight * load(shares, (0, k), zero)
                 _add(sums[0], 0, k, share)
-                _add_moments(share, k, missing, deviations, spreads, sums[1], sums[2])
+                _add_moments(
+                    share, k, missing, deviations, spreads, sums[1], sums[2], is_diagonal
+                )
         if outputs is not None:
             _write(row, missing, model.means, deviations, shares, log_density, outputs)
     return log_likelihood
