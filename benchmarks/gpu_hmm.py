@@ -41,7 +41,7 @@ def gradient(log_likelihood, module, X, y):
 def estimator_pass(model, X, y, device):
     """Return the pass that `fit` repeats, which gives the likelihood and the gradient."""
     data = hold_sequences(model._reader().sequences(Table(X, stacks=True), y), device)
-    return partial(data.statistics, *model._fitted().core[:2])
+    return partial(data.statistics, *model._fitted().core)
 
 
 def rows(machine):

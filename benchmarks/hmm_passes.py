@@ -70,7 +70,7 @@ def compared(family, n_states, n_sequences, n_steps, goal, as_frame=False):
     # The E step alone is timed on both sides; it is all but the whole of an iteration.
     data, fitted = (
         NumpyHMMData(ours._reader().sequences(Table(X, stacks=True), y)),
-        ours._fitted().core[:2],
+        ours._fitted().core,
     )
     passes = ratio(
         lambda: data.statistics(*fitted).log_likelihood,

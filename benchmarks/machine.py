@@ -64,7 +64,7 @@ def hmm_pass(n_rows, d, n_states):
         model, _, X, y = hmm_passes.twins("categorical", n_states, 1, n_rows)
     held, fitted = (
         NumpyHMMData(model._reader().sequences(Table(X, stacks=True), y)),
-        model._fitted().core[:2],
+        model._fitted().core,
     )
     held.statistics(*fitted)
     return best_time(lambda: held.statistics(*fitted))[0]

@@ -11,18 +11,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skhmmgmm._backends.tables import linear
+from skhmmgmm._backends.tables import Softmax, softmax
 from skhmmgmm._backends.torch.hmm.blocks import with_intercept
 from skhmmgmm._backends.torch.hmm.chain import Chain, chained
 from skhmmgmm._backends.torch.hmm.gradient import sequence_totals
 from skhmmgmm._backends.torch.hmm.padded import PaddedSequences, read_padded
+from skhmmgmm._backends.torch.operations import IN_LOGS
 from skhmmgmm._data.limits import MOST_CLASSES
 from skhmmgmm._data.schema import PARTS
 from skhmmgmm._data.table import Table
 from skhmmgmm._data.targets import require_y
 from skhmmgmm._estimator import checks
 from skhmmgmm._estimator.hmm_checks import check_mask
-from skhmmgmm._estimator.hmm_parameters import coefficients
+from skhmmgmm._estimator.hmm_model import fitted_mask
+from skhmmgmm._model.emissions.categorical import CategoricalEmission
 from skhmmgmm._runtime.arrays import to_numpy
 from skhmmgmm.classifier import ConditionalHMMClassifier
 
@@ -133,30 +135,38 @@ class ConditionalHMM(torch.nn.Module):
         dtype = torch.promote_types(self.emission_intercept.dtype, torch.float32)
         return read_padded(X.to(dtype), y, lengths, self.n_classes, self.n_features)
 
-    def _log_table(self, part: str, inputs: Tensor) -> Tensor:
-        """Return one regression's log-probabilities (G, C, U) at inputs (n_features, U)."""
+    def _coefficients(self, part: str, dtype: torch.dtype) -> Tensor:
+        """Return one regression as a core takes it, in a batch of one."""
         intercept, coef = (getattr(self, f"{part}_{kind}") for kind in ("intercept", "coef"))
         if part == "transition":
             intercept = intercept.where(self.transition_mask, -torch.inf)
-        joined = torch.cat((intercept[..., None], coef), -1).to(inputs.dtype)
+        return torch.cat((intercept[..., None], coef), -1).to(dtype)[None]
+
+    def _design(self, part: str, inputs: Tensor) -> Tensor:
         if (columns := self._columns[part]) != list(range(self.n_features)):
             inputs = inputs[columns] if columns else inputs[:0]
+        return with_intercept(inputs)
+
+    def _tables(self, padded: PaddedSequences) -> tuple[Tensor, Tensor, Softmax]:
+        """Return a `Chain`'s two tables, and the emissions' table of all classes."""
+        inputs, (n_sequences, length) = padded.inputs, padded.is_padding.shape
+        start, moves, emitting = (self._coefficients(part, inputs.dtype) for part in PARTS)
+        emission = CategoricalEmission(0, self.n_classes)
+        design = self._design("emission", inputs)
         # Half precision would blur the small differences that add up along a sequence.
         with torch.autocast(inputs.device.type, enabled=False):
-            logits = linear(joined[None] if part == "start" else joined, with_intercept(inputs))
-        return logits.log_softmax(1)
+            first = softmax(start, self._design("start", inputs[:, ::length]), IN_LOGS)
+            later = softmax(moves, self._design("transition", inputs), IN_LOGS)
+            labels = emission.read(padded.codes[None], design, IN_LOGS)
+            chosen, classes = emission.log_likelihood((emitting,), design, labels, IN_LOGS)
+        heads = torch.arange(0, n_sequences * length, length, device=inputs.device)
+        return (
+            chained(first.log_proba, later.log_proba[0], heads, n_sequences * length),
+            chosen[0],
+            classes,
+        )
 
-    def _tables(self, padded: PaddedSequences) -> tuple[Tensor, Tensor, Tensor]:
-        """Return a `Chain`'s two tables, and the log-probabilities of all classes."""
-        inputs, n_rows, length = padded.inputs, len(padded.codes), padded.is_padding.shape[1]
-        heads = torch.arange(0, n_rows, length, device=inputs.device)
-        start = self._log_table("start", inputs[:, ::length])
-        moves = chained(start, self._log_table("transition", inputs), heads, n_rows)
-        emissions = self._log_table("emission", inputs).expand(-1, -1, n_rows)
-        chosen = emissions.gather(1, padded.codes.expand(self.n_components, 1, -1))[:, 0]
-        return moves, chosen.where(padded.is_known, 0), emissions
-
-    def _chain(self, padded: PaddedSequences, best: bool = False) -> tuple[Chain, Tensor]:
+    def _chain(self, padded: PaddedSequences, best: bool = False) -> tuple[Chain, Softmax]:
         moves, log_likelihood, emissions = self._tables(padded)
         if best:  # the moves into the padding must not sway the path
             moves.masked_fill_(padded.is_padding.flatten(), 0)
@@ -185,7 +195,9 @@ class ConditionalHMM(torch.nn.Module):
     def _log_forecast(self, X: Tensor, y: Any, lengths: Any) -> tuple[PaddedSequences, Tensor]:
         padded = self._read(X, y, lengths)
         chain, emissions = self._chain(padded)
-        return padded, (chain.predicted[:, None] + emissions).logsumexp(0).clamp_(max=0)
+        return padded, (chain.predicted[:, None] + emissions.log_proba[0]).logsumexp(0).clamp_(
+            max=0
+        )
 
     def predict_log_proba(self, X: Tensor, y: Any = None, lengths: Any = None) -> Tensor:
         """Return the logarithm (N, T, C) of `predict_proba`."""
@@ -257,20 +269,21 @@ class ConditionalHMM(torch.nn.Module):
                 "The estimator's stationary start depends on the transitions' inputs, which "
                 "the module's start cannot express. Fit it with start='auto'."
             )
-        start, moves, ((emission,),) = coefficients(estimator)
-        layout, mask = estimator._schema, moves[..., 0] > -np.inf
+        layout, mask = estimator._schema, fitted_mask(estimator)
         module = cls(
             len(mask),
-            n_classes=emission.shape[1],
+            n_classes=len(estimator.classes_),
             n_features=len(layout["features"]),
             **{f"{part}_features": c for part, c in zip(PARTS, layout["parts"], strict=True)},
             transition_mask=mask,
             device=device,
             dtype=dtype,
         )
-        joined = map(torch.tensor, (start[0], np.where(mask[..., None], moves, 0), emission))
-        arrays = (half for both in joined for half in (both[..., 0], both[..., 1:]))
-        module.load_state_dict(dict(zip(_NAMES, arrays, strict=True)), strict=False)
+        arrays = {name: getattr(estimator, f"{name}_") for name in _NAMES}
+        arrays["transition_intercept"] = np.where(mask, arrays["transition_intercept"], 0)
+        module.load_state_dict(
+            {name: torch.tensor(arrays[name]) for name in _NAMES}, strict=False
+        )
         return module
 
     def to_estimator(self, **parameters: Any) -> ConditionalHMMClassifier:

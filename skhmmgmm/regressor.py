@@ -9,8 +9,9 @@ from sklearn.base import RegressorMixin
 from skhmmgmm._estimator import scores
 from skhmmgmm._estimator.hmm_base import BaseHMM
 from skhmmgmm._estimator.hmm_inference import FittedHMM
-from skhmmgmm._estimator.hmm_parameters import check_family
+from skhmmgmm._estimator.hmm_model import check_family
 from skhmmgmm._runtime.arrays import Array
+from skhmmgmm.families import Family
 from skhmmgmm.stream import RegressorStream
 
 
@@ -24,8 +25,9 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
     ----------
     n_components : int, default=2
         The number of hidden states.
-    family : {"gaussian", "poisson"}, default="gaussian"
-        Linear regressions with Gaussian noise, or counts with a log link.
+    family : {"gaussian", "poisson"} or Family, default="gaussian"
+        Linear regressions with Gaussian noise, or counts with a log link. For any other
+        outcome, subclass `skhmmgmm.families.Family`.
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
         Of the Gaussian noise, as in `GaussianMixtureEM`. "tied" is one covariance for
         all states.
@@ -68,7 +70,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         self,
         n_components: int = 2,
         *,
-        family: str = "gaussian",
+        family: str | Family = "gaussian",
         covariance_type: str = "full",
         sequence_col: Any = None,
         time_col: Any = None,

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from skhmmgmm._backends.devices import RowFilter
 from skhmmgmm._data.columns import is_missing
 from skhmmgmm._data.reader import Reader
 from skhmmgmm._data.row import NO_PROGRESS, RowReader
-from skhmmgmm._estimator.hmm_parameters import row_filter
 
 __all__ = ["ClassifierStream", "RegressorStream"]
 
@@ -34,7 +34,7 @@ class _Stream:
 
     @cached_property
     def _filter(self) -> Any:
-        return row_filter(self.model._fitted().core)
+        return RowFilter(*self.model._fitted().core)
 
     @cached_property
     def _reader(self) -> Reader:

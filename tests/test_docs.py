@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 DOC = Path(__file__).resolve().parents[1] / "doc"
-MODULES = "", ".datasets", ".metrics", ".nn", ".plot", ".stream"
+MODULES = "", ".datasets", ".families", ".metrics", ".nn", ".plot", ".stream"
 PUBLIC = {
     f"skhmmgmm{suffix}.{name}": getattr(module, name)
     for suffix in MODULES

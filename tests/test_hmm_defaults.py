@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 from skhmmgmm import ConditionalHMMClassifier, ConditionalHMMRegressor
 from skhmmgmm.datasets import make_conditional_hmm
@@ -11,7 +12,10 @@ from skhmmgmm.datasets import make_conditional_hmm
 STATES = np.arange(2000) // 50 % 2
 SKEWED = {
     "lognormal": lambda random: random.lognormal(0, 2, 2000),
+    "wilder": lambda random: random.lognormal(0, 4, 2000),
+    "pareto": lambda random: random.pareto(0.7, 2000),
     "cauchy": lambda random: random.standard_cauchy(2000),
+    "mostly zero": lambda random: random.lognormal(0, 3, 2000) * (random.random(2000) < 0.4),
 }
 
 
@@ -23,6 +27,12 @@ def test_a_skewed_input_keeps_its_weights(name):
     model = ConditionalHMMClassifier(random_state=0).fit(x[None, :, None], y[None])
     slopes = np.sort(np.diff(model.emission_coef_[..., 0]).ravel())
     assert_allclose(slopes, [-1, 1], atol=0.25)
+    moved = 1e6 - 1e3 * x[None, :, None]
+    assert_allclose(
+        clone(model).fit(moved, y[None]).predict_proba(moved, y[None]),
+        model.predict_proba(x[None, :, None], y[None]),
+        atol=0.01,
+    )
 
 
 @pytest.mark.parametrize("stray", [9999, 1e12])
@@ -57,17 +67,17 @@ def test_a_stray_input_erases_no_weight_of_the_transitions():
 @pytest.mark.parametrize("kind", ["steep", "skewed counts"])
 def test_a_well_determined_weight_is_the_likeliest(kind):
     random = np.random.default_rng(0)
+    truth = [0, 30] if kind == "steep" else [2, -0.5]
     if kind == "steep":
-        x, family = random.normal(size=20_000), sm.families.Binomial()
-        y, model = random.logistic(size=20_000) < 30 * x, ConditionalHMMClassifier(1)
+        x, model, peer = random.normal(size=20_000), ConditionalHMMClassifier(1), sm.Logit
+        y = random.logistic(size=20_000) < 30 * x
     else:
-        x, family = random.lognormal(0, 2, 1000), sm.families.Poisson()
+        x, peer = random.lognormal(0, 2, 1000), sm.Poisson
         y, model = (
             random.poisson(np.exp(2 - x / 2)),
             ConditionalHMMRegressor(1, family="poisson"),
         )
-    with np.errstate(all="ignore"):
-        peer = sm.GLM(1.0 * y, sm.add_constant(x), family).fit([0, 0], method="newton")
+    peer = peer(1.0 * y, sm.add_constant(x)).fit(truth, disp=False)
     slopes = model.fit(x[:, None], y).emission_coef_.ravel()
     assert abs(slopes[-1] - slopes[:-1].sum() - peer.params[1]) < 0.6 * peer.bse[1]
 

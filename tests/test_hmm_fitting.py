@@ -1,4 +1,4 @@
-"""The HMM's gradient, prior and optima."""
+"""The HMM's prior and optima."""
 
 import tracemalloc
 
@@ -11,7 +11,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
 from skhmmgmm import ConditionalHMMClassifier, ConditionalHMMRegressor
-from skhmmgmm._estimator.hmm_parameters import build_model
 from skhmmgmm.datasets import make_conditional_hmm
 
 
@@ -21,40 +20,6 @@ def plain(moves, emissions, shape):
         X, transition_intercept=np.log(moves), emission_intercept=np.log(emissions)
     )
     return model, X, model.sample(X, random_state=0)[0]
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"classes": [0, 1, 2]},
-        {"classes": [0, 1, 2], "transition_features": None, "emission_features": None},
-        {"family": "poisson"},
-        *({"covariance_type": kind} for kind in ("full", "tied", "diag", "spherical")),
-    ],
-    ids=str,
-)
-@pytest.mark.kernels
-def test_the_gradient_equals_finite_differences(options, device):
-    random = np.random.default_rng(0)
-    X, y = random.normal(size=(4, 9, 2)), random.integers(3, size=(4, 9, 2)).astype(float)
-    y[random.random(y.shape) < 0.2] = np.nan
-    known = np.where(np.arange(9) == 4, 1, -1) * np.ones((4, 1), int)
-    kind = ConditionalHMMClassifier if "classes" in options else ConditionalHMMRegressor
-    estimator = kind(3, alpha=0.7, start_features="all", device=device, **options)
-    mask = ~np.eye(3, k=2, dtype=bool)
-    data = estimator._learn_data(X, y, known, mask, reset=True)
-    model = build_model(estimator, data, mask, True, "auto")
-    origin = model.at(model.initial, data)
-
-    def direction():
-        """Return a random step that keeps covariances of their type."""
-        moved = origin.displaced(random.normal(size=len(origin.position)) / 20)
-        return moved.position - origin.position
-
-    point = origin.displaced(direction())
-    for step in (direction() * 1e-5 for _ in range(4)):
-        change = point.displaced(step).objective - point.displaced(-step).objective
-        assert_allclose(point.gradient @ step, change / 2, rtol=1e-6, atol=1e-14)
 
 
 @pytest.mark.parametrize("alpha", [0, 5])
@@ -99,6 +64,16 @@ def test_default_starts_do_as_well_as_the_truth(moves):
     for seed in range(2):
         model = ConditionalHMMClassifier(count, random_state=seed).fit(X, y)
         assert model.log_likelihood_ > truth.log_likelihood(X, y)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_fit_that_is_continued_a_step_at_a_time_converges():
+    y = np.random.default_rng(0).normal(np.arange(300) // 30 % 2 * 3)[None]
+    X, options = np.empty((1, 300, 0)), {"random_state": 0, "tol": 1e-6}
+    model = ConditionalHMMRegressor(warm_start=True, max_iter=1, **options)
+    assert any(model.fit(X, y).converged_ for _ in range(30))
+    wanted = ConditionalHMMRegressor(**options).fit(X, y).log_likelihood_
+    assert_allclose(model.log_likelihood_, wanted, atol=0.01)
 
 
 def test_units_of_features_change_no_prediction():

@@ -95,8 +95,9 @@ def test_hmms_are_the_same_in_any_blocks_and_on_any_core(case, block_numbers):
 
     def results():
         data = hold_sequences(model._reader().sequences(Table(X, stacks=True), y), model.device)
-        statistics = data.statistics(*model._fitted().core[:2])
-        sums = [array for part in statistics.parts for array in part]
+        statistics = data.statistics(*model._fitted().core)
+        parts = statistics.start, statistics.transition, *statistics.emissions
+        sums = [array for part in parts for array in part]
         return np.concat([hmm_results(model, X, y), *sums], axis=None)
 
     small_blocks = patch.object(hmm_core, "_BLOCK_NUMBERS", block_numbers)

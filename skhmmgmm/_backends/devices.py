@@ -10,6 +10,7 @@ from array_api_compat import is_torch_array
 from skhmmgmm._backends.cpu.hmm.data import NumpyHMMData
 from skhmmgmm._backends.cpu.hmm.step import RowFilter as RowFilter
 from skhmmgmm._backends.cpu.mixture.data import NumpyMixtureData
+from skhmmgmm._backends.cpu.operations import NUMPY
 from skhmmgmm._backends.dask.hmm import DaskHMMData
 from skhmmgmm._backends.dask.mixture import DaskMixtureData
 from skhmmgmm._backends.dask.partitions import Partitions as Partitions
@@ -18,6 +19,9 @@ from skhmmgmm._backends.hmm import Sequences
 from skhmmgmm._backends.mixture import HeldRows, MixtureData, Rows
 from skhmmgmm._runtime.arrays import Array, has_float64, to_numpy
 from skhmmgmm._runtime.extras import import_extra
+
+# The operations for arrays that stay on the host, whichever core holds the data.
+HOST = NUMPY
 
 
 def torch_device(device: Any, X: Array) -> Any:

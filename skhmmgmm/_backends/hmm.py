@@ -1,127 +1,181 @@
 """What a core takes and gives for a hidden Markov model.
 
-Tables keep their rows on the last axis, (groups, classes, rows), so that arithmetic
-runs along long axes. A table with no inputs has one row, whatever the data's length.
+A pass evaluates a batch of B parameter sets on the same rows. Tables keep the batch on
+their first axis and their U rows on the last, so that arithmetic runs along long axes. A
+table with no inputs has one row, whatever the data's length.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._runtime.arrays import Array, add_up, map_arrays
 
 RowOutput = Literal["predicted", "filtered", "smoothed", "log_likelihood", "path", "mean"]
 TableOutput = Literal["start", "transition", "emission"]
+Result = TypeVar("Result")
+
+
+class Conditioned(NamedTuple):
+    """What G Gaussians say of n rows with missing values.
+
+    Attributes
+    ----------
+    deviations : array of shape (G, d, n)
+        From the means, with conditional means for the missing values.
+    log_volumes : array of shape (G, n)
+        What integrating those values out adds to the log-density.
+    spreads : callable
+        From shares (G, n) to the sums of those values' covariances, shaped like the factors.
+    """
+
+    deviations: Array
+    log_volumes: Array
+    spreads: Callable[[Array], Array]
 
 
 class Backend(NamedTuple):
-    """The array operations that regressions and emission families are written in.
+    """The array operations that regressions and emissions are written in.
 
     Attributes
     ----------
     xp : module
-        An array API namespace.
+        An array API namespace, with special functions in `xp.special`.
     softmax : callable
-        From logits (G, C, U) to probabilities (G, C, U) and log-normalisers (G, 1, U).
-        Where all logits are -inf, these are 0 and -inf.
+        From logits (..., C, U) to probabilities (..., C, U) and log-normalisers
+        (..., 1, U). Where all logits are -inf, these are 0 and -inf.
     sum_by : callable
-        From values (K, U), codes (U,) and their count C to sums (K, C).
-    log_gamma : callable
+        From values (G, U), codes (U,) and their count C to sums (G, C).
+    condition : callable
+        From deviations (G, d, n) that have NaN in the same places, factors of the precisions
+        (G, d, d) or (G, d), and whether those are diagonal, to `Conditioned`.
     """
 
     xp: Any
     softmax: Callable[[Array], tuple[Array, Array]]
     sum_by: Callable[[Array, Array, int], Array]
-    log_gamma: Callable[[Array], Array]
+    condition: Callable[[Array, Array, bool], Conditioned]
 
 
-class Emission(Protocol):
+class EmissionPass(Protocol):
     """How some target columns depend on the state, for U rows at a time.
 
-    `parameters` is a tuple of arrays. `design` is (1 + D, U) with ones on top, or
-    (1, 1) if there are no inputs.
+    `parameters` is a tuple of arrays with the batch axis first. `design` is (1 + D, U) with
+    ones on top, or (1, 1) if there are no inputs.
+
+    Attributes
+    ----------
+    n_means : int
+        Q, the number of outputs or classes.
     """
 
+    n_means: int
+
     def read(self, targets: Array, design: Array, backend: Backend) -> Any:
-        """Derive from the targets (M, U) whatever no parameter changes."""
+        """Derive from all the targets (M, U) whatever no parameter changes."""
 
     def log_likelihood(
         self, parameters: Any, design: Array, outcomes: Any, backend: Backend
     ) -> tuple[Array, Any]:
-        """Return log P(outcome | state) (K, U), and what `statistics` can reuse."""
+        """Return log P(outcome | state) (B, K, U), and what `statistics` can reuse."""
 
     def statistics(
-        self,
-        kept: Any,
-        design: Array,
-        outcomes: Any,
-        posterior: Array,
-        backend: Backend,
-    ) -> tuple[Array, ...]:
-        """Return sums over the rows, given their state posteriors (K, U)."""
+        self, kept: Any, design: Array, outcomes: Any, posterior: Array, backend: Backend
+    ) -> tuple[Any, ...]:
+        """Return sums over the rows, given their state posteriors (B, K, U)."""
 
     def means(self, parameters: Any, design: Array, backend: Backend) -> Array:
-        """Return each state's expected outcome or class probabilities (K, Q, U)."""
-
-    @property
-    def n_means(self) -> int:
-        """Q."""
+        """Return each state's expected outcomes or class probabilities (B, K, Q, U)."""
 
 
 class Inputs(NamedTuple):
     """A regression's features (positions), read as (x - centre) * inverse_scale."""
 
-    features: Array
-    centre: Array
-    inverse_scale: Array
+    features: NDArray
+    centre: NDArray
+    inverse_scale: NDArray
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Structure:
-    """All that stays the same from pass to pass; `token` keys what cores keep of it."""
+    """All that stays the same from pass to pass; `token` keys what cores keep of it.
+
+    Attributes
+    ----------
+    is_stationary : bool
+        If so, the start's inputs and coefficients are those of the transitions.
+    known_column : int or None
+        A target column that names the state, where it is not NaN.
+    """
 
     n_states: int
     start: Inputs
     transition: Inputs
     emission: Inputs
-    emissions: tuple[Emission, ...]
+    emissions: tuple[EmissionPass, ...]
     is_stationary: bool = False
+    known_column: int | None = None
     token: bytes = field(default_factory=lambda: os.urandom(16))
 
 
 class Parameters(NamedTuple):
-    """Float64 NumPy arrays, intercepts first; an intercept of -inf forbids a move.
+    """A batch of coefficients, intercepts first; an intercept of -inf forbids a move.
 
     Attributes
     ----------
-    start : ndarray of shape (1, K, 1 + D_start)
-    transition : ndarray of shape (K, K, 1 + D_transition)
+    start : ndarray of shape (B, K, 1 + D_start)
+    transition : ndarray of shape (B, K, K, 1 + D_transition)
     emissions : tuple with a tuple of arrays for each emission
     """
 
-    start: Array
-    transition: Array
+    start: NDArray
+    transition: NDArray
     emissions: tuple[Any, ...]
+
+    def split(self, most: int) -> list["Parameters"]:
+        """Cut the batch into even ones of at most this many runs."""
+        n_runs = len(self.start)
+        if n_runs <= most:
+            return [self]
+        places = np.array_split(np.arange(n_runs), -(-n_runs // max(1, most)))
+        return [map_arrays(itemgetter(runs), self) for runs in places]
+
+
+class SoftmaxSums(NamedTuple):
+    """A softmax regression's gradient (..., C, 1 + D), and sums (..., C) for its curvature.
+
+    They are of the counts, of those that the regression expects, and of the expected ones
+    times their probability.
+    """
+
+    gradient: Array
+    observed: Array
+    expected: Array
+    certainty: Array
 
 
 class HMMStatistics(NamedTuple):
-    """Sums over rows, in float64 NumPy arrays.
+    """Sums over rows, in float64 NumPy arrays with the batch axis first.
 
     Attributes
     ----------
-    log_likelihood : float
-    occupancy : ndarray of shape (K,)
+    log_likelihood : ndarray of shape (B,)
+    occupancy : ndarray of shape (B, K)
         The expected number of rows in each state.
-    parts : tuple
-        The statistics of the start, the transitions and then each emission.
+    start, transition : SoftmaxSums
+    emissions : tuple with the statistics of each emission
     """
 
-    log_likelihood: float
-    occupancy: Array
-    parts: tuple[tuple[Array, ...], ...]
+    log_likelihood: NDArray
+    occupancy: NDArray
+    start: SoftmaxSums
+    transition: SoftmaxSums
+    emissions: tuple[Any, ...]
 
 
 class Sequences(NamedTuple):
@@ -142,13 +196,13 @@ class Sequences(NamedTuple):
     """
 
     X: Array
-    columns: Array
-    targets: Array
-    order: Array | None
-    offsets: Array
+    columns: NDArray
+    targets: NDArray
+    order: NDArray | None
+    offsets: NDArray
 
     def n_labelled(self, n_outputs: int) -> int:
-        """See `HeldSequences`."""
+        """Count the rows with a value in any of the first `n_outputs` targets."""
         if self.targets.dtype.kind != "f":
             return len(self.targets)
         return int(np.count_nonzero(~np.isnan(self.targets[:, :n_outputs]).all(axis=1)))
@@ -157,7 +211,7 @@ class Sequences(NamedTuple):
         """Index the rows of X at these positions."""
         return slice(first, last) if self.order is None else self.order[first:last]
 
-    def offsets_within(self, first: int, last: int) -> Array:
+    def offsets_within(self, first: int, last: int) -> NDArray:
         """Return the offsets of these positions alone, as if they were all."""
         begin, end = self.offsets.searchsorted((first + 1, last))
         offsets = self.offsets[begin - 1 : end + 1] - first
@@ -165,15 +219,8 @@ class Sequences(NamedTuple):
         return offsets
 
 
-class Unusual(NamedTuple):
-    """A dense stretch, and how far its log-likelihood per row is from the median one's."""
-
-    deviation: float
-    stretch: Sequences
-
-
 class HMMData(Protocol):
-    """Sequences held by a core.
+    """Sequences held by a core, in one part or in several.
 
     An observation that no state can explain has log-likelihood -inf and otherwise
     counts as missing, so that no result is NaN.
@@ -189,35 +236,35 @@ class HMMData(Protocol):
     dtype: Any
 
     def statistics(self, structure: Structure, parameters: Parameters) -> HMMStatistics:
-        """Make one forward-backward pass."""
+        """Make one forward-backward pass for each run of the batch."""
 
-    def log_likelihood(self, structure: Structure, parameters: Parameters) -> float:
-        """Return the total, by a forward pass alone."""
-
-    def ranges(self, n_outputs: int = 0) -> tuple[Array, Array]:
-        """Return the least and greatest value of each feature, then of each target."""
-
-    def moments(
-        self, inputs: Inputs, pairwise: bool, n_outputs: int = 0
-    ) -> tuple[Array, Array, Array]:
-        """Return counts, sums and products of columns numbered as in `ranges`.
-
-        Missing values count as 0. The products are a matrix if `pairwise`, else its
-        diagonal.
-        """
-
-    def excerpt(self, size: int, random: np.random.Generator) -> Sequences:
-        """Return about `size` rows, in stretches, in NumPy arrays; all, if no more."""
-
-    def unusual(self, structure: Structure, parameters: Parameters) -> list[Unusual]:
-        """Return a few stretches, if any, that the model explains unlike the others."""
+    def reduce(
+        self,
+        function: Callable[..., Result],
+        merge: Callable[[list[Result]], Result] = add_up,
+        *each: Iterable[Any],
+    ) -> Result:
+        """Call `function` on each held part and its entries of `each`; merge in order."""
 
     def holding(self, sequences: Sequences) -> "HeldSequences":
         """Return other sequences, held in this process; on the same device, if here."""
 
 
 class HeldSequences(HMMData, Protocol):
-    """Sequences held in this process, so that a result for each row fits in memory."""
+    """One part, held in this process. Its own methods take a batch of one run."""
+
+    sequences: Sequences
+
+    def reduce(
+        self,
+        function: Callable[..., Result],
+        merge: Callable[[list[Result]], Result] = add_up,
+        *each: Iterable[Any],
+    ) -> Result:
+        return merge(list(map(function, [self], *each)))
+
+    def log_likelihood(self, structure: Structure, parameters: Parameters) -> float:
+        """Return the total, by a forward pass alone."""
 
     def rows(self, structure: Structure, parameters: Parameters, output: RowOutput) -> Array:
         """Return one result per row of X, in X's order.
@@ -226,10 +273,10 @@ class HeldSequences(HMMData, Protocol):
         emissions' means side by side, (n, sum of Q), under the predicted states.
         """
 
-    def n_labelled(self, n_outputs: int) -> int:
-        """Count the rows with a value in any of the first `n_outputs` targets."""
-
     def tables(
         self, structure: Structure, parameters: Parameters, output: TableOutput
     ) -> Array:
-        """Return (n, 1, K), (n, K, K) or the emissions' means (n, K, sum of Q)."""
+        """Return (n, K), (n, K, K) or the emissions' means (n, K, sum of Q)."""
+
+    def map_columns(self, function: Callable[[Array, Any], Result]) -> Iterable[Result]:
+        """Call `function(values, xp)` on blocks (D + M, n) of features and targets."""

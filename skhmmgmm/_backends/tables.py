@@ -1,15 +1,24 @@
 """The tables of an HMM on a block of rows, written once for every core."""
 
+import math
 from functools import singledispatch
 from typing import Any, NamedTuple
 
-from skhmmgmm._backends.hmm import Backend, Parameters, RowOutput, Structure, TableOutput
+from skhmmgmm._backends.hmm import (
+    Backend,
+    HMMStatistics,
+    Parameters,
+    RowOutput,
+    SoftmaxSums,
+    Structure,
+    TableOutput,
+)
 from skhmmgmm._backends.stationary import Stationary
 from skhmmgmm._runtime.arrays import Array
 
 
 class Softmax(NamedTuple):
-    """G softmax regressions over C classes, evaluated at U rows."""
+    """Softmax regressions over C classes, evaluated at U rows: (..., C, U)."""
 
     logits: Array
     proba: Array
@@ -22,11 +31,11 @@ class Softmax(NamedTuple):
 
 
 def linear(coef: Array, design: Array) -> Array:
-    """Apply coefficients (G, C, 1 + D) to a design (1 + D, U), giving (G, C, U)."""
+    """Apply coefficients (..., 1 + D) to a design (1 + D, U), giving (..., U)."""
     if design.shape[0] == 1:
         return coef
-    logits = coef.reshape(-1, coef.shape[2]) @ design
-    return logits.reshape(*coef.shape[:2], design.shape[1])
+    predictors = coef.reshape(-1, coef.shape[-1]) @ design
+    return predictors.reshape(*coef.shape[:-1], design.shape[1])
 
 
 @singledispatch
@@ -36,101 +45,122 @@ def row_products(left: Array, right: Array) -> Array:
 
 
 def input_sums(weights: Array, design: Array) -> Array:
-    """Sum the design's columns with weights (G, C, U), giving (G, C, 1 + D)."""
+    """Sum the design's columns with weights (..., U), giving (..., 1 + D)."""
     if design.shape[0] == 1:
-        return weights if weights.shape[2] == 1 else weights.sum(2)[:, :, None]
-    flat = weights.reshape(weights.shape[0] * weights.shape[1], weights.shape[2])
-    return row_products(flat, design).reshape(*weights.shape[:2], -1)
+        return weights if weights.shape[-1] == 1 else weights.sum(-1)[..., None]
+    flat = weights.reshape(math.prod(weights.shape[:-1]), weights.shape[-1])
+    return row_products(flat, design).reshape(*weights.shape[:-1], design.shape[0])
 
 
 def softmax(coef: Array, design: Array, backend: Backend) -> Softmax:
-    """Evaluate regressions with coefficients (G, C, 1 + D)."""
+    """Evaluate regressions with coefficients (..., C, 1 + D)."""
     logits = linear(coef, design)
     return Softmax(logits, *backend.softmax(logits))
 
 
 @singledispatch
-def softmax_statistics(proba: Array, design: Array, counts: Array) -> tuple[Array, ...]:
-    """Return a regression's gradient (G, C, 1 + D), given counts (G, C, U).
-
-    Three sums (G, C, 1) for its curvature follow: of the counts, of the counts that
-    `proba` expects, and of those times `proba`.
-    """
-    expected = proba * counts.sum(1)[:, None]
-    sums = (own.sum(2)[:, :, None] for own in (counts, expected, expected * proba))
-    return input_sums(counts - expected, design), *sums
+def softmax_sums(proba: Array, design: Array, counts: Array) -> SoftmaxSums:
+    """Sum up a regression with probabilities (..., C, U), given counts of that shape."""
+    expected = proba * counts.sum(-2)[..., None, :]
+    gradient = input_sums(counts - expected, design)
+    return SoftmaxSums(gradient, counts.sum(-1), expected.sum(-1), (expected * proba).sum(-1))
 
 
 class Designs(NamedTuple):
-    """A block's three designs, and each emission's reading of its targets."""
+    """A block's three designs, and each emission's reading of its targets.
+
+    `known` (K, U), if any states are known, is -inf for the others and else 0.
+    """
 
     start: Array
     transition: Array
     emission: Array
     outcomes: tuple[Any, ...]
+    known: Array | None
+
+
+def read_targets(
+    structure: Structure, targets: Array, design: Array, backend: Backend
+) -> tuple[tuple[Any, ...], Array | None]:
+    """Return the last two fields of `Designs`, from targets (M, U)."""
+    outcomes = tuple(part.read(targets, design, backend) for part in structure.emissions)
+    if structure.known_column is None:
+        return outcomes, None
+    xp, known = backend.xp, targets[structure.known_column]
+    states = xp.arange(structure.n_states, device=known.device)[:, None]
+    return outcomes, xp.where(
+        (known == states) | (known != known), xp.zeros_like(known), -xp.inf
+    )
 
 
 class Tables(NamedTuple):
     """The three arrays that the recursions see, and what the emissions keep."""
 
-    start: Softmax | Stationary
-    transition: Softmax
-    log_likelihood: Array
+    start: Softmax | Stationary  # (B, K, U)
+    transition: Softmax  # (B, K, K, U)
+    log_likelihood: Array  # (B, K, U)
     kept: tuple[Any, ...]
 
 
 def start_table(
     structure: Structure, parameters: Parameters, design: Array, backend: Backend
 ) -> Softmax | Stationary:
-    """Evaluate the first state's probabilities (1, K, U)."""
-    if structure.is_stationary:
-        return Stationary(
-            softmax(parameters.transition, design, backend).proba[None], backend.xp
-        )
-    return softmax(parameters.start, design, backend)
+    """Evaluate the first state's probabilities."""
+    table = softmax(parameters.start, design, backend)
+    return Stationary(table.proba, backend.xp) if structure.is_stationary else table
+
+
+def emission_table(
+    structure: Structure, parameters: Parameters, design: Array, outcomes: Any, backend: Backend
+) -> tuple[Array, tuple[Any, ...]]:
+    """Return the last two fields of `Tables`. Emissions are independent given the state."""
+    total, kept = None, []
+    for emission, arrays, values in zip(
+        structure.emissions, parameters.emissions, outcomes, strict=True
+    ):
+        term, reusable = emission.log_likelihood(arrays, design, values, backend)
+        total = term if total is None else total + term
+        kept.append(reusable)
+    return total, tuple(kept)
 
 
 def evaluate(
     structure: Structure, parameters: Parameters, designs: Designs, backend: Backend
 ) -> Tables:
-    """Compute a block's tables. Emissions are independent given the state."""
-    terms, kept = zip(
-        *(
-            emission.log_likelihood(own, designs.emission, outcomes, backend)
-            for emission, own, outcomes in zip(
-                structure.emissions, parameters.emissions, designs.outcomes, strict=True
-            )
-        ),
-        strict=True,
+    """Compute a block's tables."""
+    emitted, kept = emission_table(
+        structure, parameters, designs.emission, designs.outcomes, backend
     )
     return Tables(
         start_table(structure, parameters, designs.start, backend),
         softmax(parameters.transition, designs.transition, backend),
-        sum(terms[1:], terms[0]),
+        emitted if designs.known is None else emitted + designs.known,
         kept,
     )
 
 
-def part_statistics(
+def block_statistics(
     structure: Structure,
     tables: Tables,
     designs: Designs,
+    log_likelihood: Array,
     counts: tuple[Array, Array, Array],
     backend: Backend,
-) -> tuple[tuple[Array, ...], ...]:
-    """Turn posterior counts, shaped like the three tables, into `parts`."""
-    starts, moves, posterior = counts
-    proba = tables.start.proba
+) -> HMMStatistics:
+    """Sum up a block, given posterior counts that are shaped like the three tables."""
+    (starts, moves, posterior), first = counts, tables.start.proba
     if isinstance(tables.start, Stationary):
-        proba, starts = tables.start.moves[0], tables.start.move_gradient(starts)[0]
-    return (
-        softmax_statistics(proba, designs.start, starts),
-        softmax_statistics(tables.transition.proba, designs.transition, moves),
-        *(
+        # The gradient for the log moves passes through their softmax just as counts do.
+        first, starts = tables.start.moves, tables.start.move_gradient(starts)
+    emissions = zip(structure.emissions, tables.kept, designs.outcomes, strict=True)
+    return HMMStatistics(
+        log_likelihood,
+        posterior.sum(-1),
+        softmax_sums(first, designs.start, starts),
+        softmax_sums(tables.transition.proba, designs.transition, moves),
+        tuple(
             emission.statistics(kept, designs.emission, outcomes, posterior, backend)
-            for emission, kept, outcomes in zip(
-                structure.emissions, tables.kept, designs.outcomes, strict=True
-            )
+            for emission, kept, outcomes in emissions
         ),
     )
 
@@ -142,45 +172,30 @@ def public_table(
     design: Array,
     backend: Backend,
 ) -> Array:
-    """Return start or transition probabilities, or all the emissions' means."""
+    """Return one run's start or transition probabilities, or all its emissions' means."""
     if output == "start":
-        return start_table(structure, parameters, design, backend).proba
+        return start_table(structure, parameters, design, backend).proba[0]
     if output == "transition":
-        return softmax(parameters.transition, design, backend).proba
+        return softmax(parameters.transition, design, backend).proba[0]
     means = [
-        emission.means(own, design, backend)
-        for emission, own in zip(structure.emissions, parameters.emissions, strict=True)
-        if emission.n_means
+        emission.means(arrays, design, backend)[0]
+        for emission, arrays in zip(structure.emissions, parameters.emissions, strict=True)
     ]
     return means[0] if len(means) == 1 else backend.xp.concat(means, axis=1)
 
 
-def table_shape(structure: Structure, output: TableOutput) -> tuple[int, int]:
-    """Return the shape of `public_table` at one row."""
-    n_states = structure.n_states
-    if output == "emission":
-        return n_states, sum(emission.n_means for emission in structure.emissions)
-    return 1 if output == "start" else n_states, n_states
+def count_means(structure: Structure) -> int:
+    """Return the number of outputs or classes of all the emissions."""
+    return sum(emission.n_means for emission in structure.emissions)
 
 
-def row_shape(structure: Structure, output: RowOutput) -> tuple[int, ...]:
+def row_shape(structure: Structure, output: RowOutput | TableOutput) -> tuple[int, ...]:
     """Return the shape of one row's result."""
+    n_states = structure.n_states
     if output in ("path", "log_likelihood"):
         return ()
-    return table_shape(structure, "emission" if output == "mean" else "start")[1:]
-
-
-def labelled_only(columns: Array, n_features: int, n_outputs: int, xp: Any) -> Array:
-    """Hide the rows of features and targets (D + M, n) that have none of the outputs."""
-    if not n_outputs:
-        return columns
-    outputs = columns[n_features : n_features + n_outputs]
-    return xp.where((outputs == outputs).any(0), columns, xp.nan)
-
-
-def column_moments(values: Array, pairwise: bool, xp: Any) -> tuple[Array, Array, Array]:
-    """Return `HMMData.moments` of standardised columns (D, n)."""
-    present = values == values
-    values = xp.where(present, values, 0.0)
-    products = row_products(values, values) if pairwise else (values * values).sum(1)
-    return present.sum(1), values.sum(1), products
+    if output == "mean":
+        return (count_means(structure),)
+    if output == "emission":
+        return n_states, count_means(structure)
+    return (n_states, n_states) if output == "transition" else (n_states,)

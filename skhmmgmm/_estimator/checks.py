@@ -95,7 +95,7 @@ def check_shape(
             f"The parameter '{name}' should have the shape of {shape}, but got {array.shape}."
         )
     if not (np.isfinite(array) | (logs & np.isneginf(array))).all():
-        raise ValueError(f"{name} contains NaN or infinity. Pass finite numbers.")
+        raise ValueError(f"{name} contains NaN or infinity, but must be finite. Correct it.")
     return array
 
 

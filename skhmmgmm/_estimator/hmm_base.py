@@ -20,9 +20,13 @@ from skhmmgmm._data.schema import DECLARE_ORDER, Schema, declare_schema
 from skhmmgmm._data.source import Source, header_of, open_source
 from skhmmgmm._data.targets import column_names, output_names, require_y
 from skhmmgmm._data.times import GAP_POLICIES
-from skhmmgmm._estimator import checks, hmm_parameters
+from skhmmgmm._estimator import checks
+from skhmmgmm._estimator.coef_table import coef_table
 from skhmmgmm._estimator.hmm_checks import check_mask, check_start
+from skhmmgmm._estimator.hmm_fit import check_search, fit_parameters
+from skhmmgmm._estimator.hmm_given import count_given_states, given_attributes
 from skhmmgmm._estimator.hmm_inference import FittedHMM, RowMethod, require_transitions
+from skhmmgmm._estimator.hmm_model import core_model, family_of, fitted_mask
 from skhmmgmm._estimator.hmm_stored import upgraded
 from skhmmgmm._estimator.progress import callback_data
 from skhmmgmm._runtime.arrays import Array, add_up
@@ -84,11 +88,11 @@ class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
         """
         require_y(self, y)
         mask = check_mask(self.n_components, self.transition_mask)
-        hmm_parameters.check_search(self)
+        check_search(self)
         checks.check_integer("verbose", self.verbose, 0)
         is_warm = checks.check_choice("warm_start", self.warm_start, (True, False))
         is_warm = is_warm and self.__sklearn_is_fitted__()
-        earlier = hmm_parameters.coefficients(self) if is_warm else None
+        earlier = dict(vars(self)) if is_warm else None
         identity = self._identity(len(self.start_intercept_)) if is_warm else None
 
         data = self._learn_data(X, y, known_states, mask, reset=not is_warm)
@@ -101,7 +105,7 @@ class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
         for name in fnmatch.filter(vars(self), "emission_*_"):  # families have different ones
             delattr(self, name)
         callbacks, has_known = callback_data(self, X, y, params), known_states is not None
-        hmm_parameters.fit_parameters(self, data, mask, has_known, start, earlier, callbacks)
+        fit_parameters(self, data, mask, start, has_known, earlier, callbacks)
         if self._schema["form"] == "bare" and len(mask) > 1:
             checks.warn(
                 "X is a bare table, so its rows count as independent and no transitions "
@@ -120,7 +124,7 @@ class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
         declared["output_names"] = names
         parts = training.sorted_parts(source, declared)
         family, classes = (
-            hmm_parameters.family_of(self._settings),
+            family_of(self._settings),
             getattr(self, "classes", None),
         )
         self._schema = training.learn_schema(parts, declared, family, classes)
@@ -149,13 +153,13 @@ class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
         for name in fnmatch.filter(parameters, "emission_*"):
             if name != "emission_features":  # a family's further array
                 given[name] = parameters.pop(name)
-        model = cls(**hmm_parameters.count_given_states(given) | parameters)
+        model = cls(**count_given_states(given) | parameters)
         mask = check_mask(model.n_components, model.transition_mask)
         header = header_of(X, stacks=True)
         header.check_columns(model, reset=True)
         model._take_settings()
         model._schema = declare_schema(model.get_params(deep=False), header, "any")
-        for name, value in hmm_parameters.given_attributes(model, given, mask).items():
+        for name, value in given_attributes(model, given, mask).items():
             setattr(model, name, value)
         model._describe_outputs()
         if model._schema["previous"]:
@@ -163,10 +167,10 @@ class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
         return model
 
     def _reader(self) -> Reader:
-        return Reader(self._schema, hmm_parameters.family_of(self._settings))
+        return Reader(self._schema, family_of(self._settings))
 
     def _fitted(self) -> FittedHMM:
-        return FittedHMM(self._reader(), hmm_parameters.core_model(self), self.device)
+        return FittedHMM(self._reader(), core_model(self), self.device)
 
     def _open(self, X: Any, **beside: Any) -> Source:
         """Check that the model is fitted, and that X has its columns."""
@@ -267,7 +271,7 @@ class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
         -------
         proba : array of shape (n_rows, K) or (n_sequences, n_steps, K)
         """
-        return self._tables(X, "start")[..., 0, :]
+        return self._tables(X, "start")
 
     def transition_proba(self, X: Any) -> Array:
         """Return P(state j at the row | state i at the row before), at [..., i, j].
@@ -360,9 +364,7 @@ class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
         parts = training.sorted_parts(
             self._open(X, y=y, known_states=known_states), self._schema
         )
-        kept = training.keep_sequences(
-            parts, self._reader(), self.transition_intercept_ > -np.inf
-        )
+        kept = training.keep_sequences(parts, self._reader(), fitted_mask(self))
         data = hold_sequences(kept, self.device, double=True)  # for differences of gradients
         outputs = output_names(y, self.n_outputs_)
-        return hmm_parameters.contrast_table(self, data, known_states is not None, outputs)
+        return coef_table(self, outputs, data, known_states is not None)

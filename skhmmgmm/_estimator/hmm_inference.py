@@ -15,7 +15,10 @@ from skhmmgmm._data.reader import Needs, Reader
 from skhmmgmm._data.schema import DECLARE_ORDER, Schema
 from skhmmgmm._data.source import Source
 from skhmmgmm._data.targets import stack_columns
-from skhmmgmm._estimator import hmm_parameters, scores
+from skhmmgmm._estimator import scores
+from skhmmgmm._estimator.hmm_model import CoreModel
+from skhmmgmm._model.quantiles import predictive_quantiles
+from skhmmgmm._model.simulation import simulate
 from skhmmgmm._runtime.arrays import Array, to_numpy
 
 # A method of `FittedHMM` that turns sequences into an array with an entry for each row.
@@ -35,7 +38,7 @@ class FittedHMM(NamedTuple):
     """An estimator's fitted state, which no later fit changes, so lazy results can keep it."""
 
     reader: Reader
-    core: hmm_parameters.CoreModel
+    core: CoreModel
     device: str
 
     def read(self, part: Part, needs: Needs = "history") -> Sequences:
@@ -63,12 +66,12 @@ class FittedHMM(NamedTuple):
     def rows(self, sequences: Sequences, output: RowOutput) -> Array:
         """Return one of the core's results for each row."""
         held = hold_sequences(sequences, self.device)
-        return held.rows(self.core.structure, self.core.parameters, output)
+        return held.rows(*self.core, output)
 
     def tables(self, sequences: Sequences, output: TableOutput) -> Array:
         """Return each row's start, transition or emission table."""
         held = hold_sequences(sequences, self.device)
-        return held.tables(self.core.structure, self.core.parameters, output)
+        return held.tables(*self.core, output)
 
     def proba(self, sequences: Sequences) -> Array:
         """Return the outputs' class probabilities, side by side."""
@@ -93,7 +96,7 @@ class FittedHMM(NamedTuple):
     def quantiles(self, sequences: Sequences, levels: tuple[float, ...]) -> NDArray:
         """Return quantiles of the predicted outcomes, on a last axis."""
         shares = to_numpy(self.rows(sequences, "predicted"))
-        limits = hmm_parameters.quantiles(self.core, _on_host(sequences), shares, levels)
+        limits = predictive_quantiles(*self.core, sequences, shares, levels)
         return limits if self.reader.schema["has_output_axis"] else limits[:, 0]
 
     def sample(self, source: Source, random: np.random.Generator) -> list[Array]:
@@ -108,14 +111,14 @@ class FittedHMM(NamedTuple):
         return self._draw(self.read(part, "order"), random)
 
     def _draw(self, sequences: Sequences, random: np.random.Generator) -> list[NDArray]:
-        targets, states = hmm_parameters.draw(self.core, _on_host(sequences), random)
+        targets, states = simulate(*self.core, sequences, random)
         return [self.reader.decode(list(targets.T)), states]
 
     def evidence(self, part: Part) -> tuple[float, int]:
         """Return the total log-likelihood, and the number of rows with a target."""
         held = hold_sequences(self.read(part), self.device)
-        total = held.log_likelihood(self.core.structure, self.core.parameters)
-        return total, held.n_labelled(len(self.reader.codecs))
+        total = held.log_likelihood(*self.core)
+        return total, held.sequences.n_labelled(len(self.reader.codecs))
 
     def misses(self, part: Part) -> tuple[float, float]:
         """Return the weight of the labelled rows, and of those that are predicted wrong."""
@@ -133,7 +136,3 @@ class FittedHMM(NamedTuple):
         pairs = zip(self.reader.codecs, self.reader.columns(part.table, part.y), strict=True)
         truths, past = zip(*(codec.encode_for_score(y) for codec, y in pairs), strict=True)
         return list(truths), sequences._replace(targets=stack_columns(list(past)))
-
-
-def _on_host(sequences: Sequences) -> Sequences:
-    return sequences._replace(X=to_numpy(sequences.X))

@@ -22,7 +22,7 @@ def sum_misses(
         wrong |= is_known & (truth != guesses)
     if weights is None:
         return float(np.count_nonzero(labelled)), float(np.count_nonzero(wrong))
-    return weights @ labelled, weights @ wrong
+    return _total(labelled, weights), _total(wrong, weights)
 
 
 def accuracy(parts: Iterable[tuple[float, float]]) -> float:
@@ -51,7 +51,7 @@ def sum_errors(truth: NDArray, predicted: NDArray, weights: NDArray | None) -> E
     if not (weight := weights.sum()):
         return Errors(0, 0.0, 0.0, 0.0, 0.0)
     mean = _mean(truth, weights)
-    spread, missed = (weights @ (truth - centre) ** 2 for centre in (mean, predicted))
+    spread, missed = (_total((truth - centre) ** 2, weights) for centre in (mean, predicted))
     return Errors(len(truth), weight, mean, spread, missed)
 
 
@@ -64,11 +64,16 @@ def r_squared(parts: Iterable[Errors]) -> float:
         message = "R^2 score is not well-defined with less than two samples."
         warnings.warn(message, UndefinedMetricWarning, stacklevel=2)
         return np.nan
-    spread = spreads.sum() + weights @ (means - _mean(means, weights)) ** 2
+    spread = spreads.sum() + _total((means - _mean(means, weights)) ** 2, weights)
     return float(1 - missed.sum() / spread if spread else not missed.any())
 
 
 def _mean(values: NDArray, weights: NDArray) -> float:
     """Return the mean, exactly if the values are equal."""
     origin = values[weights.argmax()]
-    return float(origin + weights @ (values - origin) / weights.sum())
+    return float(origin + _total(values - origin, weights) / weights.sum())
+
+
+def _total(values: NDArray, weights: NDArray) -> float:
+    """Sum without BLAS, whose rounding depends on its number of threads."""
+    return np.einsum("i,i", values, weights)

@@ -4,6 +4,9 @@ import numpy as np
 
 from skhmmgmm._runtime.arrays import Array
 
+# Differences below this share of a column's standard deviation are lost to rounding.
+LEAST_RESOLVED = 1e-9
+
 
 def middle_third(columns: Array) -> tuple[Array, Array]:
     """Return the start and width (D,) of the middle third of columns (D, n), NaN aside.
@@ -25,7 +28,7 @@ def middle_third(columns: Array) -> tuple[Array, Array]:
 def require_resolved(columns: Array, deviations: Array, name: str) -> None:
     """Refuse columns (D, n) whose usual differences vanish beside their deviations (D,)."""
     low, width = middle_third(columns)
-    if (is_swamped := width < 1e-9 * deviations).any():
+    if (is_swamped := width < LEAST_RESOLVED * deviations).any():
         raise ValueError(
             f"{name} has values so extreme that rounding hides the differences among its "
             f"usual ones, near {low[is_swamped][0]:g}. Remove those outliers, or transform it."

@@ -1,15 +1,14 @@
 """Drawing states and outcomes from a conditional HMM."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from skhmmgmm._backends.cpu.hmm.blocks import table_at
-from skhmmgmm._backends.hmm import Parameters, Sequences, Structure
-from skhmmgmm._backends.tables import table_shape
-from skhmmgmm._model.families.base import Arrays
-from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._backends.devices import HOST
+from skhmmgmm._backends.hmm import Parameters, Sequences, Structure, TableOutput
+from skhmmgmm._backends.reading import read_design
+from skhmmgmm._backends.tables import count_means, public_table
 from skhmmgmm._runtime.jit import kernel
 
 _BLOCK_NUMBERS = 1_000_000
@@ -17,51 +16,49 @@ _BLOCK_NUMBERS = 1_000_000
 
 @kernel
 def _walk(
-    start: Array, moves: Array, is_first: Array, marks: Array, state: int, out: Array
-) -> None:
-    for t in range(out.size):
+    start: NDArray, moves: NDArray, is_first: NDArray, marks: NDArray, state: int
+) -> NDArray:
+    """Follow uniform `marks` through the tables, from the state before the first row."""
+    path = np.empty(marks.size, np.intp)
+    for t in range(marks.size):
         table, group = (start, 0) if is_first[t] else (moves, state)
         u, mark = min(t, table.shape[2] - 1), marks[t]
         for k in range(table.shape[1]):
             if mark >= 0 and table[group, k, u] > 0:
                 state = k
             mark -= table[group, k, u]
-        out[t] = state
+        path[t] = state
+    return path
 
 
+@np.errstate(all="ignore")
 def simulate(
     structure: Structure,
     parameters: Parameters,
-    emissions: tuple[Arrays, ...],
     sequences: Sequences,
     random: np.random.Generator,
-) -> tuple[Array, Array]:
+) -> tuple[NDArray, NDArray]:
     """Return targets (n, M) and states (n,), beside the rows of X."""
-    n_rows, (n_states, n_means) = (
-        len(sequences.targets),
-        table_shape(structure, "emission"),
-    )
+    n_rows, n_states, state = len(sequences.targets), structure.n_states, 0
     targets, states = np.empty(sequences.targets.shape), np.empty(n_rows, np.intp)
     is_first = np.zeros(n_rows, bool)
     is_first[sequences.offsets[:-1]] = True
-    size = 1 + _BLOCK_NUMBERS // (n_states * (n_states + n_means) + len(sequences.columns))
-    families: Any = structure.emissions
-    borders = np.cumsum([family.n_means for family in families])[:-1]
+    emissions: Any = list(zip(structure.emissions, parameters.emissions, strict=True))
 
-    table = partial(table_at, sequences, structure, parameters)
+    def table(output: TableOutput, rows: Any) -> NDArray:
+        design = read_design(sequences, rows, getattr(structure, output))
+        return public_table(structure, parameters, output, design, HOST)
 
-    path = np.zeros(1, np.intp)
+    size = 1 + _BLOCK_NUMBERS // (
+        n_states * (n_states + count_means(structure)) + len(sequences.columns)
+    )
     for first in range(0, n_rows, size):
-        rows, heads = (
-            sequences.rows_at(first, first + size),
-            is_first[first : first + size],
+        rows, heads = sequences.rows_at(first, first + size), is_first[first : first + size]
+        marks = random.random(len(heads))
+        path = _walk(table("start", rows)[None], table("transition", rows), heads, marks, state)
+        design = read_design(sequences, rows, structure.emission)
+        states[rows], state = path, int(path[-1])
+        targets[rows] = np.hstack(
+            [e.sample(arrays, design, path, random) for e, arrays in emissions]
         )
-        state, path = int(path[-1]), np.empty(len(heads), np.intp)
-        marks = random.random(len(path))
-        _walk(table("start", rows), table("transition", rows), heads, marks, state, path)
-        means = table("emission", rows)
-        means = means[path, :, np.arange(len(path)) % means.shape[2]]
-        parts = zip(families, emissions, np.split(means, borders, axis=1), strict=True)
-        states[rows] = path
-        targets[rows] = np.hstack([f.sample(a, own, path, random) for f, a, own in parts])
     return targets, states

@@ -1,9 +1,11 @@
 """What every core shares: the array type, and how statistics add up."""
 
-from collections.abc import Iterable
-from functools import reduce
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
+from operator import add
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
 from array_api_compat import is_torch_array
 
 # An array of either core: NumPy's or a tensor. Host arrays are typed as `NDArray`.
@@ -13,13 +15,21 @@ Statistics = TypeVar("Statistics")
 
 def add_up(parts: Iterable[Statistics]) -> Statistics:
     """Sum statistics (numbers, arrays or nested tuples of them) in the given order."""
-    return reduce(_add, parts)
+    return reduce(partial(map_arrays, add), parts)
 
 
-def _add(first: Any, second: Any) -> Any:
-    if not isinstance(first, tuple):
-        return first + second
-    return getattr(first, "_make", tuple)(map(_add, first, second))
+def map_arrays(function: Callable[..., Any], *trees: Any) -> Any:
+    """Call a function on the matching leaves of nested tuples, and nest the results alike."""
+    if not isinstance(trees[0], tuple):
+        return function(*trees)
+    return getattr(trees[0], "_make", tuple)(map(partial(map_arrays, function), *trees))
+
+
+def concatenate(batches: Sequence[Statistics]) -> Statistics:
+    """Join nested tuples of NumPy arrays along their first axis."""
+    if len(batches) == 1:
+        return batches[0]
+    return map_arrays(lambda *arrays: np.concat(arrays), *batches)
 
 
 def to_numpy(array: Array) -> Array:

@@ -8,10 +8,8 @@ import numpy as np
 from skhmmgmm._data.schema import PARTS
 from skhmmgmm._data.targets import output_names
 from skhmmgmm._estimator.checks import check_choice
-from skhmmgmm._estimator.coef_table import tabulate
-from skhmmgmm._estimator.hmm_parameters import coefficients, feature_names, target_names
+from skhmmgmm._estimator.coef_table import estimate_table
 from skhmmgmm._estimator.unwrap import transformed
-from skhmmgmm._model.information import Contrast
 from skhmmgmm._runtime.arrays import Array
 from skhmmgmm.classifier import ConditionalHMMClassifier
 from skhmmgmm.plot._source import HMMS, fitted_model, input_names, model_names
@@ -92,7 +90,7 @@ class CoefficientDisplay(Display):
         check_choice("part", part, PARTS)
         model, steps = fitted_model(estimator, *HMMS)
         if X is None:
-            table = _estimates(model)
+            table = estimate_table(model, output_names(None, model.n_outputs_))
         else:
             table = model.coef_table(transformed(X, steps), y, known_states=known_states)
         names = dict(zip(input_names(model), model_names(model, steps), strict=True))
@@ -175,28 +173,6 @@ class CoefficientDisplay(Display):
             sorted(set(states)), "from state" if self.part == "transition" else "state"
         )
         return self
-
-
-def _estimates(model: Any) -> dict[str, Array]:
-    """Return `coef_table` up to its estimates, which need no data."""
-    start, transition, emissions = coefficients(model)
-    parts = [
-        start[: model._settings["start"] == "learned"],
-        transition[: 0 if model._schema["form"] == "bare" else None],
-    ]
-    contrasts = []
-    for part, groups in enumerate(parts + [arrays[0] for arrays in emissions]):
-        for group, coef in enumerate(groups):
-            targets = np.flatnonzero(coef[:, 0] > -np.inf).tolist()
-            if part < 2 or isinstance(model, ConditionalHMMClassifier):
-                reference = group if part == 1 and group in targets else targets[0]
-                targets.remove(reference)
-                coef = coef - coef[reference]
-            unknown = np.full(coef.shape[1], np.nan)
-            contrasts += [Contrast(part, group, own, coef[own], unknown) for own in targets]
-    names = feature_names(model), target_names(model, output_names(None, model.n_outputs_))
-    table = tabulate(contrasts, *names)
-    return {name: table[name] for name in ("part", "state", "target", "feature", "estimate")}
 
 
 def _view_intervals(ax: Any, features: Array, lower: Array, upper: Array) -> None:

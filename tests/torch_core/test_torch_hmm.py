@@ -13,9 +13,10 @@ from torch_cases import (
 )
 
 from skhmmgmm._backends.cpu.hmm.data import NumpyHMMData
-from skhmmgmm._backends.hmm import Inputs
+from skhmmgmm._backends.excerpts import draw_excerpt
 from skhmmgmm._backends.torch.hmm.data import TorchHMMData
 from skhmmgmm._backends.torch.hmm.log_products import log_product
+from skhmmgmm._model.scaling import Scaling
 
 RAGGED = [1, 130, 2, 1, 1, 45, 7]
 
@@ -49,18 +50,20 @@ def test_sequences_beyond_the_memory_go_through_in_pieces(masked, where):
 def test_every_form_of_x_gives_the_same_summaries(form, where):
     sequences, *model = hmm_case(RAGGED, 2, "poisson")
     sequences.targets[:, 1] = np.nan
+    sequences.X[:, 0] **= 5  # a tail
     convert = {"sparse": sparse.csr_array, "tensor": lambda X: torch.tensor(X, device=where)}
     held = sequences._replace(X=convert.get(form, np.asfortranarray)(sequences.X))
-    inputs = Inputs(np.array([0, 3, 2]), np.arange(3.0), np.array([1, 2, 0.5]))
 
     def summaries(data):
-        excerpt = data.excerpt(60, np.random.default_rng(0))
+        excerpt = draw_excerpt(data, 60, np.random.default_rng(0))
+        scaling = Scaling(data, 3, n_outputs=1)
+        basis = scaling.basis(np.arange(3))
         return (
             data.statistics(*model),
             data.rows(*model, "mean"),
             *(data.tables(*model, name) for name in ("start", "transition", "emission")),
-            (data.log_likelihood(*model), data.n_labelled(2), data.ranges()),
-            *(data.moments(inputs, pairwise) for pairwise in (False, True)),
+            data.log_likelihood(*model),
+            (scaling.targets, basis.inputs, basis.variances, basis.tails),
             data.holding(excerpt).statistics(*model),
         )
 
@@ -69,7 +72,7 @@ def test_every_form_of_x_gives_the_same_summaries(form, where):
 
 def test_float32_loses_nothing_over_a_long_sequence(where):
     sequences, *model = hmm_case([100_000], 2, "gaussian", dtype=np.float32)
-    sequences.targets[:, 0] = 1e6  # so that rows are whole or missing, which is quicker
+    sequences.targets[:, 0] = 1e4  # so that rows are whole or missing, which is quicker
     data, exact = TorchHMMData(sequences, where), NumpyHMMData(sequences)
     assert data.dtype == np.float32
     result, expected = data.statistics(*model), exact.statistics(*model)

@@ -15,7 +15,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch_cases import KINDS, ROW_OUTPUTS, hmm_case, mixture_case, with_another
 
 from skhmmgmm import nn
-from skhmmgmm._backends.hmm import Inputs
 from skhmmgmm._backends.torch import memory
 from skhmmgmm._backends.torch import triton as kernels
 from skhmmgmm._backends.torch.hmm import blocks as hmm_blocks
@@ -88,8 +87,7 @@ def test_an_hmm_stays_on_its_device(family, fake_gpu):
     data = hmm.TorchHMMData(sequences._replace(X=X), GPU)
     data.statistics(*model)
     assert fake_gpu.n_waits == 2
-    data.ranges()
-    data.moments(Inputs(np.arange(2), np.ones(2), np.ones(2)), True)
+    data.map_columns(lambda values, xp: xp.sum(values, axis=1))
     results = [data.rows(*model, output) for output in ROW_OUTPUTS[2:]]
     assert {result.device for result in [*results, data.tables(*model, "emission")]} == {GPU}
 

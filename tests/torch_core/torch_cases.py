@@ -9,10 +9,9 @@ from skhmmgmm._backends.hmm import Inputs, Parameters, Sequences, Structure
 from skhmmgmm._backends.mixture import Gaussians
 from skhmmgmm._backends.torch.hmm.data import TorchHMMData
 from skhmmgmm._model.covariance import COVARIANCE_TYPES
-from skhmmgmm._model.families.categorical import Categorical, KnownState
-from skhmmgmm._model.families.gaussian import Gaussian
-from skhmmgmm._model.families.poisson import Poisson
+from skhmmgmm._model.emissions.categorical import CategoricalEmission
 from skhmmgmm._runtime.arrays import to_numpy
+from skhmmgmm.families import BY_NAME
 
 CPU = torch.device("cpu")
 DEVICES = [CPU, *([torch.device("cuda", 0)] if torch.cuda.is_available() else [])]
@@ -50,17 +49,21 @@ def mixture_case(kind, n_rows, d, n_components, dtype=np.float64, offset=0.0, ga
 
 
 def _emission(family, random, n_states, n_rows, width):
-    """Return a family, its parameters and targets."""
+    """Return an emission, its parameters and targets."""
     if family == "categorical":
-        coef = random.normal(size=(n_states, 3, width))
-        return Categorical(0, 3), (coef,), random.integers(3, size=(n_rows, 1))
-    coef = random.normal(size=(n_states, 2, width)) / 2
+        coef = random.normal(size=(1, n_states, 3, width))
+        return CategoricalEmission(0, 3), (coef,), random.integers(3, size=(n_rows, 1))
+    coef = random.normal(size=(1, n_states, 2, width)) / 2
+    emission = BY_NAME[family].emission(0, 2, None, COVARIANCE_TYPES["full"])
     if family == "poisson":
-        return Poisson(np.ones(2)), (coef,), random.poisson(2, (n_rows, 2))
-    emission = Gaussian(COVARIANCE_TYPES["full"], np.array([1e6, -3]), np.ones(2))
-    covariances = np.array([[1, 0.4], [0.4, 2]]) * random.uniform(1, 2, (n_states, 1, 1))
-    targets = emission.offset + random.normal(size=(n_rows, 2))
-    return emission, emission.parameters((coef, covariances)), targets
+        return emission, (coef,), random.poisson(2, (n_rows, 2))
+    covariances = np.array([[1, 0.4], [0.4, 2]]) * random.uniform(1, 2, (1, n_states, 1, 1))
+    coef[..., 0] += (level := np.array([1e4, -3]))
+    return (
+        emission,
+        emission.from_user([coef, covariances]),
+        level + random.normal(size=(n_rows, 2)),
+    )
 
 
 def hmm_case(lengths, n_states, family="categorical", n_inputs=2, masked=False, dtype=float):
@@ -70,15 +73,14 @@ def hmm_case(lengths, n_states, family="categorical", n_inputs=2, masked=False, 
     """
     random = np.random.default_rng([n_states, *lengths])
     n_rows, width = sum(lengths), 1 + n_inputs
-    emission, own, targets = _emission(family, random, n_states, n_rows, width)
+    emission, arrays, targets = _emission(family, random, n_states, n_rows, width)
     targets = np.where(random.random(targets.shape) < 0.1, np.nan, targets)
-    emissions, arrays = (emission,), (own,)
+    known_column = targets.shape[1] if masked else None
     moves = random.normal(size=(n_states, n_states, width))
     moves[..., 0] += 3 * np.eye(n_states)
     if masked:
         moves[np.tri(n_states, k=-1, dtype=bool), 0] = -np.inf
         known = random.integers(n_states, size=n_rows)
-        emissions, arrays = (emission, KnownState(targets.shape[1], n_states)), (own, ())
         targets = np.c_[targets, np.where(random.random(n_rows) < 0.05, known, np.nan)]
     inputs = [
         Inputs(random.permutation(3)[:n_inputs], *random.uniform(0.5, 1, (2, n_inputs)))
@@ -88,8 +90,8 @@ def hmm_case(lengths, n_states, family="categorical", n_inputs=2, masked=False, 
     order, offsets = random.permutation(n_rows), np.cumsum([0, *lengths])
     return (
         Sequences(X, np.array([4, 0, 2]), targets, order, offsets),
-        Structure(n_states, *inputs, emissions),
-        Parameters(random.normal(size=(1, n_states, width)), moves, arrays),
+        Structure(n_states, *inputs, (emission,), known_column=known_column),
+        Parameters(random.normal(size=(1, n_states, width)), moves[None], (arrays,)),
     )
 
 
@@ -127,7 +129,7 @@ def assert_outliers_stay_local(dtype, device, outputs):
     # State 2 would explain the outliers far better, but cannot be reached.
     parameters.transition[..., 0] = np.where(np.eye(3), 0, -np.inf)
     parameters.start[0, 2, 0] = -np.inf
-    parameters.emissions[0][1][2] /= 100
+    parameters.emissions[0].factors[0, 2] /= 100
     clean = [NumpyHMMData(sequences).rows(structure, parameters, name) for name in outputs]
     sequences.targets[[21, 30, 42]] = 1e12
     others = np.r_[:21, 43:62]

@@ -1,18 +1,21 @@
 """The NumPy `Backend`: its softmax is one fused loop."""
 
+from types import SimpleNamespace
+
 import numpy as np
-from scipy.special import gammaln
+from numpy.typing import NDArray
+from scipy import special
 
 from skhmmgmm._backends.cpu import products  # noqa: F401  (registers its functions)
+from skhmmgmm._backends.cpu.conditioning import condition
 from skhmmgmm._backends.cpu.simd.functions import exp, log, scratch
 from skhmmgmm._backends.cpu.simd.lanes import fill, larger, load, store, strip_zeros, width
 from skhmmgmm._backends.hmm import Backend
-from skhmmgmm._runtime.arrays import Array
 from skhmmgmm._runtime.jit import kernel, subroutine
 
 
 @subroutine
-def _softmax_strip(logits: Array, t: int, proba: Array, log_normaliser: Array) -> None:
+def _softmax_strip(logits: NDArray, t: int, proba: NDArray, log_normaliser: NDArray) -> None:
     mass = zero = strip_zeros(logits)
     top = fill(zero, -1e308)
     for c in range(logits.shape[0]):
@@ -28,8 +31,8 @@ def _softmax_strip(logits: Array, t: int, proba: Array, log_normaliser: Array) -
 
 
 @kernel
-def softmax(logits: Array) -> tuple[Array, Array]:
-    """See `Backend`."""
+def grouped_softmax(logits: NDArray) -> tuple[NDArray, NDArray]:
+    """Do as `Backend.softmax`, for logits (G, C, U)."""
     n_groups, n_classes, n_rows = logits.shape
     proba, log_normaliser = np.empty(logits.shape), np.empty((n_groups, 1, n_rows))
     step = width(strip_zeros(logits))
@@ -51,7 +54,7 @@ def softmax(logits: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def sum_by(values: Array, codes: Array, n_codes: int) -> Array:
+def sum_by(values: NDArray, codes: NDArray, n_codes: int) -> NDArray:
     """See `Backend`."""
     sums = np.zeros((values.shape[0], n_codes))
     for k in range(values.shape[0]):
@@ -60,4 +63,12 @@ def sum_by(values: Array, codes: Array, n_codes: int) -> Array:
     return sums
 
 
-NUMPY = Backend(np, lambda logits: softmax(np.ascontiguousarray(logits)), sum_by, gammaln)
+def _softmax(logits: NDArray) -> tuple[NDArray, NDArray]:
+    shape = logits.shape
+    proba, log_normaliser = grouped_softmax(
+        np.ascontiguousarray(logits).reshape(-1, *shape[-2:])
+    )
+    return proba.reshape(shape), log_normaliser.reshape(*shape[:-2], 1, -1)
+
+
+NUMPY = Backend(SimpleNamespace(**vars(np), special=special), _softmax, sum_by, condition)

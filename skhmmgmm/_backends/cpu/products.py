@@ -5,11 +5,12 @@ and BLAS spends most of its time on such long, thin matrices copying them.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from skhmmgmm._backends import tables
 from skhmmgmm._backends.cpu.simd.functions import scratch
 from skhmmgmm._backends.cpu.simd.lanes import load, register_zeros, store, total, width
-from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._backends.hmm import SoftmaxSums
 from skhmmgmm._runtime.jit import kernel, subroutine
 
 _FEWEST_ROWS = 1024
@@ -20,7 +21,9 @@ _TILE_ROWS = 256
 
 
 @subroutine
-def _sum_pairs(left: Array, right: Array, first: int, j: int, size: int, out: Array) -> None:
+def _sum_pairs(
+    left: NDArray, right: NDArray, first: int, j: int, size: int, out: NDArray
+) -> None:
     """Add to `out` the products of up to four rows of `left` with up to two of `right`."""
     last, k = out.shape[0] - 1, min(j + 1, out.shape[1] - 1)
     four = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
@@ -43,7 +46,7 @@ def _sum_pairs(left: Array, right: Array, first: int, j: int, size: int, out: Ar
 
 
 @kernel
-def _products(left: Array, right: Array, out: Array) -> None:
+def _products(left: NDArray, right: NDArray, out: NDArray) -> None:
     for g in range(left.shape[0]):
         for first in range(0, left.shape[1], 4):
             for j in range(0, right.shape[1], 2):
@@ -51,20 +54,18 @@ def _products(left: Array, right: Array, out: Array) -> None:
 
 
 @tables.row_products.register
-def _row_products(left: np.ndarray, right: Array) -> Array:
+def _row_products(left: np.ndarray, right: NDArray) -> NDArray:
     size, shape = left.shape[-1], (*left.shape[:-1], right.shape[-2])
     if size < _FEWEST_ROWS or shape[-2] * shape[-1] > _MOST_SUMS:
         return left @ right.mT
     out = np.zeros(shape)
-    flat = (
-        np.ascontiguousarray(own).reshape(-1, *own.shape[-2:]) for own in (left, right, out)
-    )
-    _products(*flat)
+    arrays = map(np.ascontiguousarray, (left, right, out))
+    _products(*(array.reshape(-1, *array.shape[-2:]) for array in arrays))
     return out
 
 
 @subroutine
-def _copy(source: Array, begin: int, size: int, tile: Array) -> None:
+def _copy(source: NDArray, begin: int, size: int, tile: NDArray) -> None:
     """Copy columns to a tile, and fill its last register up with zeros."""
     zero = register_zeros(tile)
     whole = size - size % width(zero)
@@ -78,8 +79,10 @@ def _copy(source: Array, begin: int, size: int, tile: Array) -> None:
 
 
 @subroutine
-def _subtract_expected(counts: Array, proba: Array, size: int, sums: Array) -> None:
-    """Turn a tile's counts into residuals, and add to the three sums (C, 3).
+def _subtract_expected(
+    counts: NDArray, proba: NDArray, size: int, sums: NDArray, g: int
+) -> None:
+    """Turn a tile's counts into residuals, and add to group g's three sums.
 
     The last row of `counts` is spare.
     """
@@ -97,16 +100,16 @@ def _subtract_expected(counts: Array, proba: Array, size: int, sums: Array) -> N
             store(counts, (c, t), count - due)
             observed, expected = observed + count, expected + due
             certainty = certainty + due * share
-        sums[c, 0] += total(observed)
-        sums[c, 1] += total(expected)
-        sums[c, 2] += total(certainty)
+        sums[0, g, c] += total(observed)
+        sums[1, g, c] += total(expected)
+        sums[2, g, c] += total(certainty)
 
 
 @kernel
-def _softmax_sums(
-    proba: Array, design: Array, counts: Array, gradient: Array, sums: Array
-) -> None:
+def _softmax_sums(proba: NDArray, design: NDArray, counts: NDArray) -> tuple[NDArray, NDArray]:
     n_groups, n_classes, n_rows = counts.shape
+    gradient = np.zeros((n_groups, n_classes, len(design)))
+    sums = np.zeros((3, n_groups, n_classes))
     # The spare columns round a tile up to whole registers, and stagger its cache sets.
     stride = min(n_rows, _TILE_ROWS) // 8 * 8 + 8
     inputs, shares = scratch(len(design), stride, design), scratch(n_classes, stride, design)
@@ -117,17 +120,19 @@ def _softmax_sums(
         for g in range(n_groups):
             _copy(counts[g], begin, size, residuals)
             _copy(proba[g], begin, size, shares)
-            _subtract_expected(residuals, shares, size, sums[g])
+            _subtract_expected(residuals, shares, size, sums, g)
             for first in range(0, n_classes, 4):
                 for j in range(0, len(design), 2):
                     _sum_pairs(residuals, inputs, first, j, size, gradient[g])
+    return gradient, sums
 
 
-@tables.softmax_statistics.register
-def _softmax_statistics(proba: np.ndarray, design: Array, counts: Array) -> tuple[Array, ...]:
+@tables.softmax_sums.register
+def _fused_softmax_sums(proba: np.ndarray, design: NDArray, counts: NDArray) -> SoftmaxSums:
     if len(design) > _MOST_FUSED_INPUTS:
-        return tables.softmax_statistics.dispatch(object)(proba, design, counts)
-    shape = counts.shape[:2]
-    gradient, sums = np.zeros((*shape, len(design))), np.zeros((*shape, 3))
-    _softmax_sums(proba, design, np.ascontiguousarray(counts), gradient, sums)
-    return gradient, sums[:, :, :1], sums[:, :, 1:2], sums[:, :, 2:]
+        return tables.softmax_sums.dispatch(object)(proba, design, counts)
+    shape, grouped = counts.shape[:-1], (-1, *counts.shape[-2:])
+    counts = np.ascontiguousarray(counts).reshape(grouped)
+    gradient, sums = _softmax_sums(proba.reshape(grouped), design, counts)
+    sums = sums.reshape(3, *shape)
+    return SoftmaxSums(gradient.reshape(*shape, -1), sums[0], sums[1], sums[2])

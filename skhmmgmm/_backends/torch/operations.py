@@ -4,11 +4,9 @@ import array_api_compat.torch as xp
 import torch
 from torch import Tensor
 
-from skhmmgmm._backends import tables
 from skhmmgmm._backends.hmm import Backend
-
-_STRETCH = 2048
-_MOST_ONE_HOT = 32
+from skhmmgmm._backends.torch.conditioning import condition
+from skhmmgmm._backends.torch.products import sum_by
 
 
 def highest(logs: Tensor, axis: int) -> Tensor:
@@ -18,33 +16,12 @@ def highest(logs: Tensor, axis: int) -> Tensor:
 
 def softmax(logits: Tensor) -> tuple[Tensor, Tensor]:
     """See `Backend`."""
-    top = highest(logits.detach(), 1)
+    top = highest(logits.detach(), -2)
     shares = (logits - top).exp_()
-    mass = shares.sum(1, keepdim=True)
+    mass = shares.sum(-2, keepdim=True)
     return shares / mass.clamp(min=1), top + mass.log()
 
 
-@tables.row_products.register
-def row_products(left: Tensor, right: Tensor) -> Tensor:
-    """Multiply stretches of rows as a batch: one thin product would leave a GPU idle."""
-    n_rows = left.shape[-1]
-    if n_rows < 8 * _STRETCH or min(left.shape[-2], right.shape[-2]) > _STRETCH // 16:
-        return left @ right.mT
-    whole = n_rows - n_rows % _STRETCH
-    lefts, rights = (
-        side[..., :whole].unflatten(-1, (-1, _STRETCH)).transpose(-2, -3)
-        for side in (left, right)
-    )
-    return (lefts @ rights.mT).sum(-3) + left[..., whole:] @ right[..., whole:].mT
-
-
-def sum_by(values: Tensor, codes: Tensor, n_codes: int) -> Tensor:
-    """See `Backend`. Unlike `index_add`, both ways give the same sums in every run."""
-    if n_codes <= _MOST_ONE_HOT:
-        one_hot = codes == torch.arange(n_codes, device=codes.device)[:, None]
-        return row_products(values, one_hot.to(values.dtype))
-    sums = values.new_zeros(n_codes, len(values))
-    return sums.index_put_((codes,), values.T, accumulate=True).T
-
-
-TORCH = Backend(xp, softmax, sum_by, torch.lgamma)
+TORCH = Backend(xp, softmax, sum_by, condition)
+# For autograd, which needs only log-probabilities, and keeps every table that is made.
+IN_LOGS = TORCH._replace(softmax=lambda logits: (None, logits.logsumexp(-2, keepdim=True)))

@@ -5,12 +5,12 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+from numpy.typing import NDArray
 
 from skhmmgmm._backends.cpu.operations import NUMPY
-from skhmmgmm._backends.hmm import Inputs, Parameters, Sequences, Structure, TableOutput
-from skhmmgmm._backends.tables import Designs, public_table
-from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._backends.hmm import Inputs, Sequences, Structure
+from skhmmgmm._backends.reading import ONLY_INTERCEPT, design_of, read_features, take_rows
+from skhmmgmm._backends.tables import Designs, read_targets
 from skhmmgmm._runtime.jit import kernel
 
 # Most chains forget where they began within this many rows.
@@ -18,7 +18,6 @@ _MARGIN = 384
 _MOST_DISTINCT = 2048
 # If this many rows in a row all differ, the inputs are taken to be continuous.
 _LONGEST_CYCLE = 400
-_ONLY_INTERCEPT = np.ones((1, 1))
 
 
 class Block(NamedTuple):
@@ -33,7 +32,7 @@ class Block(NamedTuple):
     hi: int
 
 
-def plan_blocks(offsets: Array, block_rows: int) -> list[Block]:
+def plan_blocks(offsets: NDArray, block_rows: int) -> list[Block]:
     """Cover the sequences with blocks of about `block_rows` rows.
 
     Where those are few, pieces of a long sequence get more, to be worth their margins.
@@ -61,49 +60,8 @@ def plan_blocks(offsets: Array, block_rows: int) -> list[Block]:
     return blocks
 
 
-def gather(sequences: Sequences, rows: Any, features: Array) -> Array:
-    """Return features of some rows, as a new float64 array (n_features, n_rows)."""
-    X, columns = sequences.X, sequences.columns[features]
-    if sparse.issparse(X):
-        return np.ascontiguousarray(X[rows][:, columns].toarray().T, np.float64)
-    return np.ascontiguousarray(take_rows(X, rows).T[columns], np.float64)
-
-
-def take_rows(array: Array, rows: Any) -> Array:
-    """Index rows; `take` is several times faster than brackets on C order."""
-    if isinstance(rows, slice) or not array.flags.c_contiguous:
-        return array[rows]
-    return array.take(rows, axis=0)
-
-
-def design_of(values: Array, inputs: Inputs) -> Array:
-    """Standardise features (D, U) and put ones on top."""
-    if not len(values):
-        return _ONLY_INTERCEPT
-    design = np.empty((1 + len(values), values.shape[1]))
-    design[0] = 1
-    np.subtract(values, inputs.centre[:, None], out=design[1:])
-    design[1:] *= inputs.inverse_scale[:, None]
-    return design
-
-
-@np.errstate(all="ignore")
-def table_at(
-    sequences: Sequences,
-    structure: Structure,
-    parameters: Parameters,
-    output: TableOutput,
-    rows: Any,
-) -> Array:
-    """Return `public_table` at some rows of X."""
-    inputs, design = getattr(structure, output), _ONLY_INTERCEPT
-    if inputs.features.size:
-        design = design_of(gather(sequences, rows, inputs.features), inputs)
-    return public_table(structure, parameters, output, design, NUMPY)
-
-
 @kernel
-def _find_distinct(bits: Array, index: Array, firsts: Array) -> int:
+def _find_distinct(bits: NDArray, index: NDArray, firsts: NDArray) -> int:
     """Number the distinct columns; give up, with 0, if `firsts` cannot hold them."""
     slots = np.zeros(2**13, np.uint32)
     count = 0
@@ -130,7 +88,7 @@ def _find_distinct(bits: Array, index: Array, firsts: Array) -> int:
     return count
 
 
-def distinct(values: Array) -> tuple[Array, Array]:
+def distinct(values: NDArray) -> tuple[NDArray, NDArray]:
     """Return the distinct columns of (D, n), if they are few, and each one's index.
 
     Studies often have a handful of stimuli and labels; tables are then computed once
@@ -145,23 +103,29 @@ def distinct(values: Array) -> tuple[Array, Array]:
     return values, np.arange(n_rows, dtype=np.uint32)
 
 
-class Batch(NamedTuple):
+class BlockInputs(NamedTuple):
     """A block, read: its sequences' offsets, designs, and an index into each design."""
 
-    offsets: Array
+    offsets: NDArray
     designs: Designs
-    indices: tuple[Array, Array, Array]
+    indices: tuple[NDArray, NDArray, NDArray]
+
+    @property
+    def size(self) -> int:
+        """About how many numbers it holds, beside the indices."""
+        start, transition, emission, *_ = self.designs
+        return 2 * (start.size + transition.size + emission.size) + int(self.indices[2].max())
 
 
-def read_block(sequences: Sequences, structure: Structure, block: Block) -> Batch:
+def read_block(sequences: Sequences, structure: Structure, block: Block) -> BlockInputs:
     """Gather and standardise what a block's tables are computed from."""
     first, last = block.first, block.last
     offsets, rows = sequences.offsets_within(first, last), sequences.rows_at(first, last)
 
-    def regression(inputs: Inputs, rows: Any, n_rows: int) -> tuple[Array, Array]:
+    def regression(inputs: Inputs, rows: Any, n_rows: int) -> tuple[NDArray, NDArray]:
         if not inputs.features.size:
-            return _ONLY_INTERCEPT, np.zeros(n_rows, np.uint32)
-        values, index = distinct(gather(sequences, rows, inputs.features))
+            return ONLY_INTERCEPT, np.zeros(n_rows, np.uint32)
+        values, index = distinct(read_features(sequences, rows, inputs.features))
         return design_of(values, inputs), index
 
     heads = offsets[:-1] + first if sequences.order is None else rows[offsets[:-1]]
@@ -171,10 +135,9 @@ def read_block(sequences: Sequences, structure: Structure, block: Block) -> Batc
     features = structure.emission.features
     values = take_rows(sequences.targets, rows).T
     if features.size:
-        values = np.concat([gather(sequences, rows, features), values])
+        values = np.concat([read_features(sequences, rows, features), values])
     values, emission_index = distinct(np.array(values, np.float64, order="C"))
     emission = design_of(values[: features.size], structure.emission)
-    targets = values[features.size :]
-    outcomes = tuple(part.read(targets, emission, NUMPY) for part in structure.emissions)
-    designs = Designs(start, transition, emission, outcomes)
-    return Batch(offsets, designs, (start_index, move_index, emission_index))
+    outcomes = read_targets(structure, values[features.size :], emission, NUMPY)
+    designs = Designs(start, transition, emission, *outcomes)
+    return BlockInputs(offsets, designs, (start_index, move_index, emission_index))

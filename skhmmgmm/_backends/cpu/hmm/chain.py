@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from skhmmgmm._backends.cpu.simd.functions import aligned, transposed
 from skhmmgmm._backends.cpu.simd.lanes import fill, four_zeros, load, store
-from skhmmgmm._runtime.arrays import Array
 from skhmmgmm._runtime.jit import kernel
 
 # Rows turned at a time: whole cache lines on one side, and few pages on the other.
@@ -20,13 +20,13 @@ class Chain(NamedTuple):
     has an entry per sequence, the others one per position.
     """
 
-    offsets: Array
-    start: Array
-    start_index: Array
-    transition: Array
-    transition_index: Array
-    emission: Array
-    emission_index: Array
+    offsets: NDArray
+    start: NDArray
+    start_index: NDArray
+    transition: NDArray
+    transition_index: NDArray
+    emission: NDArray
+    emission_index: NDArray
 
 
 def lane_count(n_states: int) -> int:
@@ -35,51 +35,93 @@ def lane_count(n_states: int) -> int:
 
 
 @kernel
-def pack(table: Array, n_lanes: int, spare: float) -> Array:
-    """Turn (G, K, U) into (U, G, W), with `spare` in the extra lanes."""
-    n_groups, n_states, n_rows = table.shape
-    packed = aligned(n_rows * n_groups * n_lanes, table).reshape(n_rows, n_groups, n_lanes)
+def pack(table: NDArray, n_lanes: int, spare: float) -> NDArray:
+    """Turn (B, G, K, U) into (B * U, G, W), with `spare` in the extra lanes."""
+    n_runs, n_groups, n_states, n_rows = table.shape
+    packed = aligned(n_runs * n_rows * n_groups * n_lanes, table)
+    packed = packed.reshape(n_runs * n_rows, n_groups, n_lanes)
     extra, whole = fill(four_zeros(table), spare), n_rows - n_rows % 4
-    for first in range(0, whole, _STRETCH):
-        for g in range(n_groups):
-            for k in range(0, n_lanes, 4):
-                for u in range(first, min(first + _STRETCH, whole), 4):
-                    rows = transposed(
-                        load(table, (g, k, u), extra) if k < n_states else extra,
-                        load(table, (g, k + 1, u), extra) if k + 1 < n_states else extra,
-                        load(table, (g, k + 2, u), extra) if k + 2 < n_states else extra,
-                        load(table, (g, k + 3, u), extra) if k + 3 < n_states else extra,
-                    )
-                    for place in range(4):
-                        store(packed, (u + place, g, k), rows[place])
-    for u in range(whole, n_rows):
-        for g in range(n_groups):
-            for k in range(n_lanes):
-                packed[u, g, k] = table[g, k, u] if k < n_states else spare
+    for b in range(n_runs):
+        for first in range(0, whole, _STRETCH):
+            for g in range(n_groups):
+                for k in range(0, n_lanes, 4):
+                    for u in range(first, min(first + _STRETCH, whole), 4):
+                        rows = transposed(
+                            load(table, (b, g, k, u), extra) if k < n_states else extra,
+                            load(table, (b, g, k + 1, u), extra) if k + 1 < n_states else extra,
+                            load(table, (b, g, k + 2, u), extra) if k + 2 < n_states else extra,
+                            load(table, (b, g, k + 3, u), extra) if k + 3 < n_states else extra,
+                        )
+                        for place in range(4):
+                            store(packed, (b * n_rows + u + place, g, k), rows[place])
+        for u in range(whole, n_rows):
+            for g in range(n_groups):
+                for k in range(n_lanes):
+                    packed[b * n_rows + u, g, k] = table[b, g, k, u] if k < n_states else spare
     return packed
 
 
 @kernel
-def unpack(packed: Array, n_states: int) -> Array:
+def unpack(packed: NDArray, n_runs: int, n_states: int) -> NDArray:
     """Undo `pack`."""
-    n_rows, n_groups, _ = packed.shape
-    table = np.empty((n_groups, n_states, n_rows))
+    n_rows, n_groups = len(packed) // n_runs, packed.shape[1]
+    table = np.empty((n_runs, n_groups, n_states, n_rows))
     four, whole = four_zeros(table), n_rows - n_rows % 4
-    for first in range(0, whole, _STRETCH):
-        for g in range(n_groups):
-            for k in range(0, n_states, 4):
-                for u in range(first, min(first + _STRETCH, whole), 4):
-                    states = transposed(
-                        load(packed, (u, g, k), four),
-                        load(packed, (u + 1, g, k), four),
-                        load(packed, (u + 2, g, k), four),
-                        load(packed, (u + 3, g, k), four),
-                    )
-                    for place in range(4):
-                        if k + place < n_states:
-                            store(table, (g, k + place, u), states[place])
-    for u in range(whole, n_rows):
-        for g in range(n_groups):
-            for k in range(n_states):
-                table[g, k, u] = packed[u, g, k]
+    for b in range(n_runs):
+        for first in range(0, whole, _STRETCH):
+            for g in range(n_groups):
+                for k in range(0, n_states, 4):
+                    for u in range(first, min(first + _STRETCH, whole), 4):
+                        row = b * n_rows + u
+                        states = transposed(
+                            load(packed, (row, g, k), four),
+                            load(packed, (row + 1, g, k), four),
+                            load(packed, (row + 2, g, k), four),
+                            load(packed, (row + 3, g, k), four),
+                        )
+                        for place in range(4):
+                            if k + place < n_states:
+                                store(table, (b, g, k + place, u), states[place])
+        for u in range(whole, n_rows):
+            for g in range(n_groups):
+                for k in range(n_states):
+                    table[b, g, k, u] = packed[b * n_rows + u, g, k]
     return table
+
+
+@kernel
+def _repeated(index: NDArray, n_runs: int, stride: int) -> NDArray:
+    """Repeat an index for each run, moved on by `stride` each time."""
+    if n_runs == 1:
+        return index
+    repeated = np.empty(n_runs * index.size, index.dtype)
+    for b in range(n_runs):
+        for t in range(index.size):
+            repeated[np.uint64(b * index.size + t)] = index[t] + b * stride
+    return repeated
+
+
+@kernel
+def make_chain(
+    n_lanes: int,
+    spare: float,
+    offsets: NDArray,
+    tables: tuple[NDArray, NDArray, NDArray],
+    indices: tuple[NDArray, NDArray, NDArray],
+) -> Chain:
+    """Lay the runs of tables (B, G, K, U) end to end, as if each had sequences of its own."""
+    start, moves, emission = tables
+    n_runs, n_sequences = len(moves), offsets.size - 1
+    all_offsets = np.empty(n_runs * n_sequences + 1, np.int64)
+    for b in range(n_runs):
+        for s in range(n_sequences + 1):
+            all_offsets[b * n_sequences + s] = offsets[s] + b * offsets[n_sequences]
+    return Chain(
+        all_offsets,
+        pack(start, n_lanes, spare),
+        _repeated(indices[0], n_runs, start.shape[3]),
+        pack(moves, n_lanes, spare),
+        _repeated(indices[1], n_runs, moves.shape[3]),
+        pack(emission, n_lanes, spare),
+        _repeated(indices[2], n_runs, emission.shape[3]),
+    )

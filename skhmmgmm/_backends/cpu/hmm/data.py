@@ -1,36 +1,31 @@
 """Sequences held for the CPU core."""
 
+import math
+from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from skhmmgmm._backends import tables
-from skhmmgmm._backends.cpu.hmm.blocks import (
-    Batch,
-    Block,
-    design_of,
-    gather,
-    plan_blocks,
-    read_block,
-    table_at,
-    take_rows,
-)
+from skhmmgmm._backends.cpu.hmm.blocks import Block, BlockInputs, plan_blocks, read_block
 from skhmmgmm._backends.cpu.hmm.chain import lane_count
 from skhmmgmm._backends.cpu.hmm.passes import BlockPass
-from skhmmgmm._backends.cpu.hmm.pieces import Outcome, run_blocks
-from skhmmgmm._backends.excerpts import find_unusual
+from skhmmgmm._backends.cpu.hmm.pieces import BlockResult, run_blocks
+from skhmmgmm._backends.cpu.operations import NUMPY
 from skhmmgmm._backends.hmm import (
+    HeldSequences,
     HMMStatistics,
-    Inputs,
     Parameters,
+    Result,
     RowOutput,
     Sequences,
     Structure,
     TableOutput,
-    Unusual,
 )
-from skhmmgmm._backends.sampling import draw_stretches
-from skhmmgmm._runtime.arrays import Array, add_up
+from skhmmgmm._backends.reading import read_design, read_features
+from skhmmgmm._runtime.arrays import add_up, concatenate
 from skhmmgmm._runtime.threads import ordered_map
 
 # Numbers in a block's largest arrays: few enough for the cache, and so many that the
@@ -54,145 +49,116 @@ def _numbers_per_row(structure: Structure) -> int:
     if n_features := structure.transition.features.size:
         count += 3 * n_states * n_states + n_features
     if n_features := structure.emission.features.size:
-        count += 2 * n_states * tables.table_shape(structure, "emission")[1] + n_features
+        count += 2 * n_states * tables.count_means(structure) + n_features
     return count
 
 
-class NumpyHMMData:
-    """`HMMData` on the CPU, in float64. X is read in place, a block at a time."""
+class NumpyHMMData(HeldSequences):
+    """Sequences on the CPU, in float64. X is read in place, a block at a time."""
 
     dtype = np.dtype(np.float64)
 
     def __init__(self, sequences: Sequences) -> None:
         self.sequences = sequences
         self.n_rows = int(sequences.offsets[-1])
-        self._kept: tuple[Any, list[Block], dict[Block, Batch]] = None, [], {}
+        self._kept: tuple[Any, list[Block], int, dict[Block, BlockInputs]] = None, [], 1, {}
 
     def _blocks(self, structure: Structure) -> list[Block]:
-        block_rows = _block_rows(_numbers_per_row(structure))
-        return plan_blocks(self.sequences.offsets, block_rows)
+        return plan_blocks(self.sequences.offsets, _block_rows(_numbers_per_row(structure)))
+
+    def _runs_at_a_time(self, structure: Structure) -> int:
+        """Return how many runs fill a block; under 2 if the rows need several."""
+        emitted = 2 * structure.n_states * self.sequences.targets.shape[1]
+        return _block_rows(_numbers_per_row(structure) + emitted) // self.n_rows
 
     def statistics(self, structure: Structure, parameters: Parameters) -> HMMStatistics:
         if self._kept[0] != structure.token:
-            self._kept = structure.token, self._blocks(structure), {}
-        _, blocks, batches = self._kept
+            plan = self._blocks(structure), self._runs_at_a_time(structure)
+            self._kept = structure.token, *plan, {}
+        _, blocks, n_runs, kept = self._kept
 
-        def run(block: Block, *messages: Array) -> Outcome:
+        def run(batch: Parameters, block: Block, *messages: NDArray) -> BlockResult:
             with np.errstate(all="ignore"):
-                batch = batches.get(block)
-                if batch is None:
-                    batch = read_block(self.sequences, structure, block)
-                    if _size(batch) * block.last <= _KEPT_NUMBERS * len(batch.indices[1]):
-                        batches[block] = batch
-                return BlockPass(structure, parameters, block, batch, messages).statistics()
+                inputs = kept.get(block)
+                if inputs is None:
+                    inputs = read_block(self.sequences, structure, block)
+                    if inputs.size * block.last <= _KEPT_NUMBERS * (block.last - block.first):
+                        kept[block] = inputs
+                return BlockPass(structure, batch, block, inputs, *messages).statistics()
 
-        return add_up(run_blocks(run, blocks))
+        batches = parameters.split(max(1, n_runs))
+        sums = run_blocks(run, batches, blocks)
+        totals = [add_up(islice(sums, len(blocks))) for _ in batches]
+        next(sums, None)  # lets the threads go
+        return concatenate(totals)
 
-    def rows(self, structure: Structure, parameters: Parameters, output: RowOutput) -> Array:
-        if output == "mean" and len(self.sequences.offsets) > self.n_rows:
-            return self._independent_means(structure, parameters)
-        dtype = np.intp if output == "path" else np.float64
-        shape = tables.row_shape(structure, output)
-        result = np.empty((self.n_rows, *shape), dtype)
-
-        def run(block: Block, *messages: Array) -> Outcome:
-            rows = self.sequences.rows_at(block.first + block.lo, block.first + block.hi)
-            in_order = isinstance(rows, slice)
-            out = result[rows] if in_order else np.empty((len(rows), *shape), dtype)
+    def _run_once(
+        self, structure: Structure, parameters: Parameters, work: Callable[..., BlockResult]
+    ) -> list[Any]:
+        def run(batch: Parameters, block: Block, *messages: NDArray) -> BlockResult:
             with np.errstate(all="ignore"):
-                batch = read_block(self.sequences, structure, block)
-                work = BlockPass(structure, parameters, block, batch, messages)
-                outcome = work.write(output, out)
-            if not in_order:
-                result[rows] = out
-            return outcome
+                inputs = read_block(self.sequences, structure, block)
+                return work(BlockPass(structure, batch, block, inputs, *messages), block)
 
-        list(run_blocks(run, self._blocks(structure)))
-        return result
-
-    def _independent_means(self, structure: Structure, parameters: Parameters) -> Array:
-        """Predict rows that each begin a sequence, which needs no recursion."""
-        n_states, n_means = tables.table_shape(structure, "emission")
-        result = np.empty((self.n_rows, n_means))
-
-        def run(rows: slice) -> None:
-            start = table_at(self.sequences, structure, parameters, "start", rows)[0]
-            means = table_at(self.sequences, structure, parameters, "emission", rows)
-            result[rows] = (start[:, None] * means).sum(axis=0).T
-
-        list(
-            ordered_map(run, self._slices(3 * n_states * n_means + len(self.sequences.columns)))
-        )
-        return result
+        return list(run_blocks(run, [parameters], self._blocks(structure)))
 
     def log_likelihood(self, structure: Structure, parameters: Parameters) -> float:
-        def run(block: Block, *messages: Array) -> Outcome:
-            with np.errstate(all="ignore"):
-                batch = read_block(self.sequences, structure, block)
-                return BlockPass(structure, parameters, block, batch, messages).evidence()
+        return sum(self._run_once(structure, parameters, lambda work, _: work.evidence()))
 
-        return sum(run_blocks(run, self._blocks(structure)))
+    def rows(self, structure: Structure, parameters: Parameters, output: RowOutput) -> NDArray:
+        shape = tables.row_shape(structure, output)
+        result = np.empty((self.n_rows, *shape), np.intp if output == "path" else np.float64)
 
-    def n_labelled(self, n_outputs: int) -> int:
-        return self.sequences.n_labelled(n_outputs)
+        def write(work: BlockPass, block: Block) -> BlockResult:
+            rows = self.sequences.rows_at(block.first + block.lo, block.first + block.hi)
+            if isinstance(rows, slice):
+                return work.write(output, result[rows])
+            messages = work.write(output, out := np.empty((len(rows), *shape), result.dtype))
+            result[rows] = out
+            return messages
 
-    def _slices(self, numbers_per_row: int) -> list[slice]:
-        size = _block_rows(numbers_per_row)
-        return [slice(first, first + size) for first in range(0, self.n_rows, size)]
+        def write_independent(rows: slice) -> None:
+            start = self._table(structure, parameters, "start", rows)
+            means = self._table(structure, parameters, "emission", rows)
+            result[rows] = (start[:, None] * means).sum(axis=0).T
+
+        if output == "mean" and len(self.sequences.offsets) > self.n_rows:
+            # Rows that each begin a sequence need no recursion.
+            list(self._map_rows(write_independent, 3 * structure.n_states * shape[0]))
+        else:
+            self._run_once(structure, parameters, write)
+        return result
+
+    def _map_rows(self, function: Callable[[slice], Result], numbers: int) -> Iterable[Result]:
+        size = _block_rows(numbers + len(self.sequences.columns))
+        return ordered_map(function, [slice(t, t + size) for t in range(0, self.n_rows, size)])
+
+    @np.errstate(all="ignore")
+    def _table(
+        self, structure: Structure, parameters: Parameters, output: TableOutput, rows: slice
+    ) -> NDArray:
+        design = read_design(self.sequences, rows, getattr(structure, output))
+        return tables.public_table(structure, parameters, output, design, NUMPY)
 
     def tables(
         self, structure: Structure, parameters: Parameters, output: TableOutput
-    ) -> Array:
-        inputs = getattr(structure, output)
-        result = np.empty((self.n_rows, *tables.table_shape(structure, output)))
+    ) -> NDArray:
+        shape = tables.row_shape(structure, output)
+        result = np.empty((self.n_rows, *shape))
 
-        def run(rows: slice) -> None:
-            table = table_at(self.sequences, structure, parameters, output, rows)
-            result[rows] = table.transpose(2, 0, 1)
+        def write(rows: slice) -> None:
+            result[rows] = np.moveaxis(self._table(structure, parameters, output, rows), -1, 0)
 
-        list(ordered_map(run, self._slices(3 * result[0].size + inputs.features.size)))
+        list(self._map_rows(write, 3 * math.prod(shape)))
         return result
 
-    def _columns(self, rows: slice, n_outputs: int) -> Array:
-        features = gather(self.sequences, rows, slice(None))
-        columns = np.concat([features, self.sequences.targets[rows].T])
-        return tables.labelled_only(columns, len(features), n_outputs, np)
+    def map_columns(self, function: Callable[[NDArray, Any], Result]) -> Iterable[Result]:
+        def run(rows: slice) -> Result:
+            features = read_features(self.sequences, rows, slice(None))
+            with np.errstate(all="ignore"):
+                return function(np.concat([features, self.sequences.targets[rows].T]), np)
 
-    def _column_slices(self) -> list[slice]:
-        return self._slices(len(self.sequences.columns) + 8)
-
-    def ranges(self, n_outputs: int = 0) -> tuple[Array, Array]:
-        def run(rows: slice) -> tuple[Array, Array]:
-            columns = self._columns(rows, n_outputs)
-            return np.fmin.reduce(columns, axis=1), np.fmax.reduce(columns, axis=1)
-
-        lows, highs = zip(*ordered_map(run, self._column_slices()), strict=True)
-        return np.fmin.reduce(lows), np.fmax.reduce(highs)
-
-    def moments(
-        self, inputs: Inputs, pairwise: bool, n_outputs: int = 0
-    ) -> tuple[Array, Array, Array]:
-        def run(rows: slice) -> tuple[Array, Array, Array]:
-            values = design_of(self._columns(rows, n_outputs)[inputs.features], inputs)[1:]
-            return tables.column_moments(values, pairwise, np)
-
-        return add_up(ordered_map(run, self._column_slices()))
-
-    def excerpt(self, size: int, random: np.random.Generator) -> Sequences:
-        sequences = self.sequences
-        rows, offsets = draw_stretches(sequences.offsets, size, random)
-        if sequences.order is not None:
-            rows = sequences.order[rows]
-        X = gather(sequences, rows, slice(None)).T
-        targets = take_rows(sequences.targets, rows)
-        return Sequences(X, np.arange(X.shape[1]), targets, None, offsets)
-
-    def unusual(self, structure: Structure, parameters: Parameters) -> list[Unusual]:
-        return find_unusual(self, structure, parameters)
+        return self._map_rows(run, 8)
 
     def holding(self, sequences: Sequences) -> "NumpyHMMData":
         return NumpyHMMData(sequences)
-
-
-def _size(batch: Batch) -> int:
-    return 2 * sum(design.size for design in batch.designs[:3]) + int(batch.indices[2].max())

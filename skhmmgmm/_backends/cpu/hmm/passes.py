@@ -4,30 +4,32 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from skhmmgmm._backends import tables
 from skhmmgmm._backends.cpu.hmm import recursions
-from skhmmgmm._backends.cpu.hmm.blocks import Batch, Block
-from skhmmgmm._backends.cpu.hmm.chain import Chain, lane_count, pack, unpack
-from skhmmgmm._backends.cpu.hmm.pieces import Outcome
-from skhmmgmm._backends.cpu.operations import NUMPY, softmax
+from skhmmgmm._backends.cpu.hmm.blocks import Block, BlockInputs
+from skhmmgmm._backends.cpu.hmm.chain import Chain, lane_count, make_chain, unpack
+from skhmmgmm._backends.cpu.hmm.pieces import NO_MESSAGES, BlockResult
+from skhmmgmm._backends.cpu.operations import NUMPY, grouped_softmax
 from skhmmgmm._backends.cpu.simd.functions import log
 from skhmmgmm._backends.cpu.simd.lanes import load, register_zeros, store, width
-from skhmmgmm._backends.hmm import HMMStatistics, Parameters, RowOutput, Structure
-from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._backends.hmm import Parameters, RowOutput, Structure
 from skhmmgmm._runtime.jit import kernel
 
 
 @kernel
-def _bound_evidence(evidence: Array, log_likelihood: Array, index: Array) -> None:
+def _bound_evidence(evidence: NDArray, log_likelihood: NDArray, index: NDArray) -> None:
     """Keep log-evidence near 0 between the states' own, so that a missing row's is 0."""
-    for t in range(evidence.size):
-        if abs(evidence[t]) < 1e-12:
-            low, high = np.inf, -np.inf
-            for k in range(log_likelihood.shape[1]):
-                value = log_likelihood[0, k, index[t]]
-                low, high = min(low, value), max(high, value)
-            evidence[t] = min(max(evidence[t], low), high)
+    for b in range(len(log_likelihood)):
+        for t in range(index.size):
+            place = np.uint64(b * index.size + t)
+            if abs(evidence[place]) < 1e-12:
+                low, high = np.inf, -np.inf
+                for k in range(log_likelihood.shape[1]):
+                    value = log_likelihood[b, k, index[t]]
+                    low, high = min(low, value), max(high, value)
+                evidence[place] = min(max(evidence[place], low), high)
 
 
 # The next two kernels each make several steps one call. Threads pass the GIL at every call,
@@ -35,20 +37,22 @@ def _bound_evidence(evidence: Array, log_likelihood: Array, index: Array) -> Non
 @kernel
 def _filter(
     lanes: tuple[int, ...],
-    offsets: Array,
-    three: tuple[Array, Array, Array],
-    indices: tuple[Array, Array, Array],
+    offsets: NDArray,
+    start: NDArray,
+    moves: NDArray,
+    log_likelihood: NDArray,
+    indices: tuple[NDArray, NDArray, NDArray],
     lo: int,
-    entry: Array,
-    predicted: Array,
-    filtered: Array,
-    evidence: Array,
+    entry: NDArray,
+    predicted: NDArray,
+    filtered: NDArray,
+    evidence: NDArray,
 ) -> tuple[Chain, bool]:
     """Do as `recursions.forward`, from log-likelihoods to log-evidence."""
-    scaled, shifts = softmax(three[2])
-    start, moves = pack(three[0], len(lanes), 0.0), pack(three[1], len(lanes), 0.0)
-    emission = pack(scaled, len(lanes), 0.0)
-    chain = Chain(offsets, start, indices[0], moves, indices[1], emission, indices[2])
+    n_runs, n_states, n_distinct = log_likelihood.shape
+    scaled, shifts = grouped_softmax(log_likelihood)
+    emission = scaled.reshape(n_runs, 1, n_states, n_distinct)
+    chain = make_chain(len(lanes), 0.0, offsets, (start, moves, emission), indices)
     if not recursions.forward(lanes, chain, lo, entry, predicted, filtered, evidence):
         return chain, False
     zero = register_zeros(evidence)
@@ -57,9 +61,10 @@ def _filter(
         store(evidence, (t,), log(load(evidence, (t,), zero)))
     for t in range(whole, evidence.size):
         evidence[t] = np.log(evidence[t])
+    shift = shifts.reshape(shifts.size)
     for t in range(evidence.size):
-        evidence[t] += shifts[0, 0, indices[2][t]]
-    _bound_evidence(evidence, three[2], indices[2])
+        evidence[t] += shift[chain.emission_index[t]]
+    _bound_evidence(evidence, log_likelihood, indices[2])
     return chain, True
 
 
@@ -69,28 +74,33 @@ def _count(
     chain: Chain,
     lo: int,
     hi: int,
-    exit: Array,
-    predicted: Array,
-    filtered: Array,
+    exit: NDArray,
+    predicted: NDArray,
+    filtered: NDArray,
     in_logs: bool | None,
-) -> tuple[Array, Array, Array]:
-    """Do as `recursions.backward`, and return the counts, shaped like the tables."""
+    n_runs: int,
+) -> tuple[NDArray, NDArray, NDArray]:
+    """Do as `recursions.backward`, and return the counts (B, G, K, U) of the three tables."""
     starts, moves = np.zeros(chain.start.shape), np.zeros(chain.transition.shape)
-    states, n_states = np.zeros(chain.emission.shape), moves.shape[1]
+    states, n_states = np.zeros(chain.emission.shape), chain.transition.shape[1]
     counts = starts, moves, states
     recursions.backward(lanes, chain, lo, hi, exit, predicted, filtered, in_logs, counts)
-    return unpack(starts, n_states), unpack(moves, n_states), unpack(states, n_states)[0]
+    return (
+        unpack(starts, n_runs, n_states),
+        unpack(moves, n_runs, n_states),
+        unpack(states, n_runs, n_states),
+    )
 
 
 @kernel
-def _copy_states(proba: Array, out: Array) -> None:
+def _copy_states(proba: NDArray, out: NDArray) -> None:
     for t in range(out.shape[0]):
         for k in range(out.shape[1]):
             out[t, k] = min(proba[t, k], 1.0)
 
 
 @kernel
-def _mix(proba: Array, means: Array, index: Array, out: Array) -> None:
+def _mix(proba: NDArray, means: NDArray, index: NDArray, out: NDArray) -> None:
     for t in range(out.shape[0]):
         u = index[t] if means.shape[2] > 1 else np.uint32(0)
         for q in range(out.shape[1]):
@@ -101,102 +111,107 @@ def _mix(proba: Array, means: Array, index: Array, out: Array) -> None:
 
 
 class BlockPass:
-    """A block under given parameters and messages; see `hmm_recursions` for those."""
+    """A block under a batch of parameters; see `recursions` for `entry` and `exit`.
+
+    The runs' rows lie end to end. Only whole sequences take more than one run at a time.
+    """
 
     def __init__(
         self,
         structure: Structure,
         parameters: Parameters,
         block: Block,
-        batch: Batch,
-        messages: tuple[Array, Array],
+        inputs: BlockInputs,
+        entry: NDArray,
+        exit: NDArray,
     ) -> None:
-        self.structure, self.parameters, self.batch = structure, parameters, batch
-        self.lo, self.hi = block.lo, block.hi
-        self.n_rows = block.last - block.first
-        self.entry, self.exit = messages
+        self.structure, self.parameters, self.inputs = structure, parameters, inputs
+        self.n_runs = len(parameters.start)
+        self.lo, self.hi = block.lo, self.n_runs * block.hi
+        self.n_rows = self.n_runs * (block.last - block.first)
+        self.entry, self.exit = entry, exit
         self.lanes = (0,) * lane_count(structure.n_states)
-        self.tables = tables.evaluate(structure, parameters, batch.designs, NUMPY)
-
-    def _emission(self) -> Array:
-        return np.ascontiguousarray(self.tables.log_likelihood[None])
+        self.tables = tables.evaluate(structure, parameters, inputs.designs, NUMPY)
+        self.log_likelihood = np.ascontiguousarray(self.tables.log_likelihood)
 
     def _log_chain(self) -> Chain:
-        offsets, _, indices = self.batch
-        three = self.tables.start.log_proba, self.tables.transition.log_proba, self._emission()
-        start, moves, emission = (pack(own, len(self.lanes), -np.inf) for own in three)
-        return Chain(offsets, start, indices[0], moves, indices[1], emission, indices[2])
+        (offsets, _, indices), (start, moves, *_) = self.inputs, self.tables
+        logs = start.log_proba[:, None], moves.log_proba, self.log_likelihood[:, None]
+        return make_chain(len(self.lanes), -np.inf, offsets, logs, indices)
 
-    def _borders(self, values: Array) -> Array | None:
+    def _borders(self, values: NDArray) -> NDArray:
         if self.hi - self.lo == self.n_rows:
-            return None
+            return NO_MESSAGES
         return values[[self.lo, min(self.hi, self.n_rows - 1)]]
 
-    def _forward(self) -> Array | None:
+    def _forward(self) -> NDArray:
         """Filter, in logs if scaling is not exact; return the forward messages."""
-        offsets, _, indices = self.batch
-        three = self.tables.start.proba, self.tables.transition.proba, self._emission()
+        (offsets, _, indices), (start, moves, *_) = self.inputs, self.tables
         self.predicted, self.filtered = np.empty((2, self.n_rows, len(self.lanes)))
         evidence = np.empty(self.n_rows)
+        three = start.proba[:, None], moves.proba, self.log_likelihood
         rest = self.lo, self.entry, self.predicted, self.filtered, evidence
-        self.chain, is_exact = _filter(self.lanes, offsets, three, indices, *rest)
+        self.chain, is_exact = _filter(self.lanes, offsets, *three, indices, *rest)
         self.in_logs, self.log_evidence = not is_exact, evidence[self.lo : self.hi]
         if self.in_logs:
             self.chain = self._log_chain()
             recursions.forward_in_logs(self.lanes, self.chain, *rest)
-            _bound_evidence(evidence, three[2], indices[2])
+            _bound_evidence(evidence, self.log_likelihood, indices[2])
         borders = self._borders(self.predicted)
-        return borders if self.in_logs or borders is None else np.log(borders)
+        return np.log(borders) if is_exact and borders.size else borders
 
-    def _backward(self, sweep: Callable[..., Any], *rest: Any) -> tuple[Any, Array | None]:
+    def _backward(self, sweep: Callable[..., Any], last: Any) -> tuple[Any, NDArray]:
         """Overwrite `predicted` with the posteriors; also return the backward messages."""
         result = sweep(
             self.lanes, self.chain, self.lo, self.hi, self.exit,
-            self.predicted, self.filtered, self.in_logs or None, *rest,
+            self.predicted, self.filtered, self.in_logs or None, last,
         )  # fmt: skip
         return result, self._borders(self.predicted)
 
-    def statistics(self) -> Outcome:
+    def statistics(self) -> BlockResult:
         """Return the `HMMStatistics` of the rows that the block owns."""
         forward = self._forward()
-        counts, backward = self._backward(_count)
-        parts = tables.part_statistics(
-            self.structure, self.tables, self.batch.designs, counts, NUMPY
+        (starts, moves, states), backward = self._backward(_count, self.n_runs)
+        totals = self.log_evidence.reshape(self.n_runs, -1).sum(1)
+        counts, designs = (starts[:, 0], moves, states[:, 0]), self.inputs.designs
+        sums = tables.block_statistics(
+            self.structure, self.tables, designs, totals, counts, NUMPY
         )
-        result = HMMStatistics(float(self.log_evidence.sum()), counts[2].sum(axis=1), parts)
-        return Outcome(result, forward, backward)
+        return BlockResult(sums, forward, backward)
 
-    def evidence(self) -> Outcome:
+    def evidence(self) -> BlockResult:
         """Return the log-likelihood of the rows that the block owns."""
         forward = self._forward()
-        return Outcome(float(self.log_evidence.sum()), forward)
+        return BlockResult(float(self.log_evidence.sum()), forward)
 
-    def write(self, output: RowOutput, out: Array) -> Outcome:
+    def write(self, output: RowOutput, out: NDArray) -> BlockResult:
         """Write the results of the rows that the block owns."""
         if output == "path":
             return self._write_path(out)
         forward = self._forward()
         if output == "log_likelihood":
             out[...] = self.log_evidence
-            return Outcome(None, forward)
+            return BlockResult(None, forward)
         backward = (
-            self._backward(recursions.backward, None)[1] if output == "smoothed" else None
+            self._backward(recursions.backward, None)[1]
+            if output == "smoothed"
+            else NO_MESSAGES
         )
         proba = (self.filtered if output == "filtered" else self.predicted)[self.lo :]
         if self.in_logs and output != "smoothed":
             proba = np.exp(proba)
         if output == "mean":
-            design = self.batch.designs.emission
+            design = self.inputs.designs.emission
             means = tables.public_table(
                 self.structure, self.parameters, "emission", design, NUMPY
             )
-            index = self.batch.indices[2][self.lo :]
+            index = self.inputs.indices[2][self.lo :]
             _mix(proba, np.ascontiguousarray(means), index, out)
         else:
             _copy_states(proba, out)
-        return Outcome(None, forward, backward)
+        return BlockResult(None, forward, backward)
 
-    def _write_path(self, out: Array) -> Outcome:
+    def _write_path(self, out: NDArray) -> BlockResult:
         path: Any = np.empty(self.n_rows, np.intp)
         forward = np.zeros((2, len(self.lanes)))
         recursions.viterbi(
@@ -204,5 +219,4 @@ class BlockPass:
             np.empty((self.n_rows, len(self.lanes))), path, forward,
         )  # fmt: skip
         out[...] = path[self.lo : self.hi]
-        ends = self._borders(path)
-        return Outcome(None, forward, None if ends is None else ends[:, None] * 1.0)
+        return BlockResult(None, forward, self._borders(path[:, None]) * 1.0)

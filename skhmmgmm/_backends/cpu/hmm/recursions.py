@@ -9,6 +9,7 @@ predicted distribution at lo; `exit` the posterior at hi.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from skhmmgmm._backends.cpu.hmm.chain import Chain
 from skhmmgmm._backends.cpu.simd.functions import exp, log, scratch
@@ -23,7 +24,6 @@ from skhmmgmm._backends.cpu.simd.lanes import (
     where_below,
     width,
 )
-from skhmmgmm._runtime.arrays import Array
 from skhmmgmm._runtime.jit import kernel, subroutine
 
 # While every predicted probability stays above this, whatever underflows (1e-308) is
@@ -38,10 +38,10 @@ def forward(
     lanes: tuple[int, ...],
     chain: Chain,
     lo: int,
-    entry: Array,
-    predicted: Array,
-    filtered: Array,
-    evidence: Array,
+    entry: NDArray,
+    predicted: NDArray,
+    filtered: NDArray,
+    evidence: NDArray,
 ) -> bool:
     """Write P(z_t | past), P(z_t | past, y_t) and P(y_t | past); say if exact."""
     offsets, start, start_index, moves, move_index, emission, emission_index = chain
@@ -79,7 +79,7 @@ def forward(
 
 
 @subroutine
-def _best_move(previous: Array, t: int, moves: Array, u: int, zero: Array) -> Array:
+def _best_move(previous: NDArray, t: int, moves: NDArray, u: int, zero: NDArray) -> NDArray:
     best = previous[np.uint64(t - 1), 0] + load(moves, (u, 0, 0), zero)
     for i in range(1, moves.shape[1]):
         best = larger(previous[np.uint64(t - 1), i] + load(moves, (u, i, 0), zero), best)
@@ -91,10 +91,10 @@ def forward_in_logs(
     lanes: tuple[int, ...],
     chain: Chain,
     lo: int,
-    entry: Array,
-    predicted: Array,
-    filtered: Array,
-    evidence: Array,
+    entry: NDArray,
+    predicted: NDArray,
+    filtered: NDArray,
+    evidence: NDArray,
 ) -> None:
     """Do as `forward`, from logs to logs: slower, and exact whatever underflows."""
     offsets, start, start_index, moves, move_index, emission, emission_index = chain
@@ -129,11 +129,11 @@ def backward(
     chain: Chain,
     lo: int,
     hi: int,
-    exit: Array,
-    predicted: Array,
-    filtered: Array,
+    exit: NDArray,
+    predicted: NDArray,
+    filtered: NDArray,
     in_logs: bool | None,
-    counts: tuple[Array, Array, Array] | None,
+    counts: tuple[NDArray, NDArray, NDArray] | None,
 ) -> None:
     """Replace `predicted` by P(z_t | all), and add to counts shaped like the tables.
 
@@ -181,7 +181,7 @@ def backward(
 
 
 @subroutine
-def _add(counts: Array, u: int, i: int, value: Array) -> None:
+def _add(counts: NDArray, u: int, i: int, value: NDArray) -> None:
     store(counts, (u, i, 0), load(counts, (u, i, 0), value) + value)
 
 
@@ -191,11 +191,11 @@ def viterbi(
     chain: Chain,
     lo: int,
     hi: int,
-    entry: Array,
-    exit: Array,
-    scores: Array,
-    path: Array,
-    borders: Array,
+    entry: NDArray,
+    exit: NDArray,
+    scores: NDArray,
+    path: NDArray,
+    borders: NDArray,
 ) -> None:
     """Write the likeliest path, and to `borders` the scores before rows lo and hi.
 

@@ -7,16 +7,16 @@ Beliefs are log-probabilities of the states; empty before the first row.
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from skhmmgmm._backends import tables
 from skhmmgmm._backends.cpu.operations import NUMPY
 from skhmmgmm._backends.hmm import Parameters, Structure
-from skhmmgmm._backends.tables import public_table, start_table
-from skhmmgmm._runtime.arrays import Array
 from skhmmgmm._runtime.jit import kernel, subroutine
 
 
 @subroutine
-def _normalised(logits: Array) -> bool:
+def _normalised(logits: NDArray) -> bool:
     top, mass = -np.inf, 0.0
     for logit in logits:
         top = max(top, logit)
@@ -29,8 +29,8 @@ def _normalised(logits: Array) -> bool:
 
 @kernel
 def _predict(
-    belief: Array, x: Array, coef: Array, features: Array, emitted: Array
-) -> tuple[Array, Array]:
+    belief: NDArray, x: NDArray, coef: NDArray, features: NDArray, emitted: NDArray
+) -> tuple[NDArray, NDArray]:
     """Return the next row's log predicted states, and its emission design."""
     for value in x:
         if not np.isfinite(value):
@@ -52,15 +52,15 @@ def _predict(
 
 
 @kernel
-def _condition(predicted: Array, log_likelihood: Array) -> Array:
+def _condition(predicted: NDArray, log_likelihood: NDArray) -> NDArray:
     belief = np.empty(predicted.size)
     for k in range(belief.size):
-        belief[k] = predicted[k] + log_likelihood[k, 0]
+        belief[k] = predicted[k] + log_likelihood[0, k, 0]
     return belief if _normalised(belief) else predicted
 
 
 @kernel
-def _mix(predicted: Array, means: Array) -> Array:
+def _mix(predicted: NDArray, means: NDArray) -> NDArray:
     mixed = np.zeros(means.shape[1])
     for k in range(predicted.size):
         share = np.exp(predicted[k])
@@ -70,41 +70,39 @@ def _mix(predicted: Array, means: Array) -> Array:
 
 
 class RowFilter:
-    """Steps a belief under fixed parameters, whose inputs are read as they are."""
+    """Steps a belief under one run's parameters, whose inputs are read as they are."""
 
     def __init__(self, structure: Structure, parameters: Parameters) -> None:
         self._structure, self._parameters = structure, parameters
-        emitted = structure.emission.features
-        self._move = parameters.transition, structure.transition.features, emitted
-        self._read: dict[tuple[float, ...], list[Any]] = {}
+        self._move = parameters.transition[0], structure.transition.features
+        self._outcomes: dict[tuple[float, ...], Any] = {}
 
-    def _start(self, x: Array) -> tuple[Array, Array, Array]:
-        structure = self._structure
-        design = np.append(1, x[structure.start.features])[:, None]
-        with np.errstate(all="ignore"):
-            logits = start_table(structure, self._parameters, design, NUMPY).log_proba
-        return logits, structure.start.features[:0], structure.emission.features
+    def _predict(self, belief: NDArray, x: NDArray) -> tuple[NDArray, NDArray]:
+        structure, move = self._structure, self._move
+        if not belief.size:  # the start is a move, with no inputs, out of a single state
+            design = np.append(1, x[structure.start.features])[:, None]
+            with np.errstate(all="ignore"):
+                start = tables.start_table(structure, self._parameters, design, NUMPY)
+                move = start.log_proba, structure.start.features[:0]
+        return _predict(belief, x, *move, structure.emission.features)
 
-    def means(self, belief: Array, x: Array) -> Array:
+    def means(self, belief: NDArray, x: NDArray) -> NDArray:
         """Return the next row's class probabilities or expected outcomes (sum of Q,)."""
-        predicted, design = _predict(belief, x, *self._move if belief.size else self._start(x))
-        table = public_table(self._structure, self._parameters, "emission", design, NUMPY)
+        predicted, design = self._predict(belief, x)
+        table = tables.public_table(
+            self._structure, self._parameters, "emission", design, NUMPY
+        )
         return _mix(predicted, table)
 
-    def update(self, belief: Array, x: Array, targets: list[float]) -> Array:
+    def update(self, belief: NDArray, x: NDArray, targets: list[float]) -> NDArray:
         """Return the belief after a row; NaN targets are unknown."""
-        belief, design = _predict(belief, x, *self._move if belief.size else self._start(x))
-        emissions, key = self._structure.emissions, tuple(targets)
-        outcomes = self._read.get(key)
+        (predicted, design), key = self._predict(belief, x), tuple(targets)
+        structure, outcomes = self._structure, self._outcomes.get(key)
         if outcomes is None:
-            column = np.array(targets)[:, None]
-            outcomes = [emission.read(column, design, NUMPY) for emission in emissions]
-            if len(self._read) < 256:  # labels and counts recur
-                self._read[key] = outcomes
-        terms = [
-            emission.log_likelihood(own, design, read, NUMPY)[0]
-            for emission, own, read in zip(
-                emissions, self._parameters.emissions, outcomes, strict=True
+            outcomes, _ = tables.read_targets(
+                structure, np.array(targets)[:, None], design, NUMPY
             )
-        ]
-        return _condition(belief, sum(terms[1:], terms[0]))
+            if len(self._outcomes) < 256:  # labels and counts recur
+                self._outcomes[key] = outcomes
+        table, _ = tables.emission_table(structure, self._parameters, design, outcomes, NUMPY)
+        return _condition(predicted, table)

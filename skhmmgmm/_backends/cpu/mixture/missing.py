@@ -1,18 +1,17 @@
 """The mixture's pass over rows with missing values, whose components lie along the lanes.
 
-With precision P, a row's missing values M have covariance inv(P[M, M]) and mean
--inv(P[M, M]) P[M, :] (x - mean), so the row needs only a solve as large as M. The M step
-takes these moments in place of the values (Ghahramani & Jordan 1994).
+The M step takes their conditional moments in place of the values (Ghahramani & Jordan 1994).
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from skhmmgmm._backends.cpu.simd.functions import exp, log, padded, scratch
+from skhmmgmm._backends.cpu.conditioning import add, add_spreads, along_lanes, complete
+from skhmmgmm._backends.cpu.simd.functions import exp, scratch
 from skhmmgmm._backends.cpu.simd.lanes import (
-    REGISTER_BYTES,
-    fill,
+    Lanes,
     highest,
     larger,
     load,
@@ -22,8 +21,7 @@ from skhmmgmm._backends.cpu.simd.lanes import (
     where_below,
     width,
 )
-from skhmmgmm._backends.mixture import LOG_ROOT_TWO_PI, Gaussians, log_peaks
-from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._backends.mixture import Gaussians, log_peaks
 from skhmmgmm._runtime.jit import kernel, subroutine
 
 
@@ -33,10 +31,10 @@ class ComponentsLast(NamedTuple):
     The matrices are (d * d, K), or (d, K) if diagonal.
     """
 
-    log_peaks: Array
-    means: Array
-    factors: Array
-    precisions: Array
+    log_peaks: NDArray
+    means: NDArray
+    factors: NDArray
+    precisions: NDArray
 
 
 def components_last(gaussians: Gaussians) -> ComponentsLast:
@@ -44,12 +42,9 @@ def components_last(gaussians: Gaussians) -> ComponentsLast:
     _, means, factors, structure = gaussians
     *runs, n_components, _ = means.shape
 
-    def arrange(array: Array) -> Array:
+    def arrange(array: NDArray) -> NDArray:
         flat = array.reshape(*array.shape[: len(runs) + 1], -1)
-        flat = np.broadcast_to(flat, (*runs, n_components, flat.shape[-1]))
-        result = padded(flat.mT, REGISTER_BYTES // 8, np.float64)
-        result[..., n_components:] = result[..., :1]  # spare lanes stay finite
-        return result
+        return along_lanes(np.broadcast_to(flat, (*runs, n_components, flat.shape[-1])))
 
     peaks = arrange(log_peaks(gaussians))
     peaks[..., n_components:] = -np.inf
@@ -58,113 +53,40 @@ def components_last(gaussians: Gaussians) -> ComponentsLast:
 
 
 @subroutine
-def _invert(matrix: Array, size: int, k: int, sides: Array, first: int) -> Array:
-    """Invert positive definite matrices in place; return their log-determinants.
-
-    It also solves for the right sides that begin at row `first`: multiplying them by the
-    inverse would lose a thin axis.
-    """
-    log_determinant = zero = register_zeros(matrix)
-    for p in range(size):
-        pivot = load(matrix, (p * size + p, k), zero)
-        log_determinant = log_determinant + log(pivot)
-        inverse = 1.0 / pivot
-        side = load(sides, (first + p, k), zero) * inverse
-        store(sides, (first + p, k), side)
-        store(matrix, (p * size + p, k), fill(zero, 1.0))
-        for j in range(p * size, (p + 1) * size):
-            store(matrix, (j, k), load(matrix, (j, k), zero) * inverse)
-        for i in range(size):
-            if i != p:
-                multiple = load(matrix, (i * size + p, k), zero)
-                store(matrix, (i * size + p, k), zero)
-                _add(sides, first + i, k, 0.0 - multiple * side)
-                for j in range(size):
-                    change = 0.0 - multiple * load(matrix, (p * size + j, k), zero)
-                    _add(matrix, i * size + j, k, change)
-    return log_determinant
-
-
-@subroutine
-def _add(array: Array, i: int, k: int, value: Array) -> None:
-    store(array, (i, k), load(array, (i, k), value) + value)
-
-
-@subroutine
-def _complete_correlated(
-    model: ComponentsLast, k: int, missing: Array, deviations: Array, spreads: Array
-) -> Array:
-    """Fill in the missing values' means and covariance; return -2 log(density / peak)."""
-    zero = register_zeros(deviations)
-    d, size = model.means.shape[0], missing.size
-    for a in range(size):
-        pull = zero
-        for j in range(d):
-            precision = load(model.precisions, (missing[a] * d + j, k), zero)
-            pull = pull - precision * load(deviations, (j, k), zero)
-        store(deviations, (d + a, k), pull)
-        for b in range(size):
-            precision = load(model.precisions, (missing[a] * d + missing[b], k), zero)
-            store(spreads, (a * size + b, k), precision)
-    distance = _invert(spreads, size, k, deviations, d)
-    for a in range(size):
-        store(deviations, (missing[a], k), load(deviations, (d + a, k), zero))
+def _squared_distance(
+    factors: NDArray, k: int, deviations: NDArray, is_diagonal: bool
+) -> Lanes:
+    distance = zero = register_zeros(deviations)
+    d = len(deviations) // 2
     for i in range(d):
         z = zero
-        for j in range(i + 1):
-            factor = load(model.factors, (j * d + i, k), zero)
+        for j in range(i if is_diagonal else 0, i + 1):
+            factor = load(factors, (i if is_diagonal else j * d + i, k), zero)
             z = z + factor * load(deviations, (j, k), zero)
         distance = distance + z * z
     return distance
 
 
 @subroutine
-def _complete_independent(
-    model: ComponentsLast, k: int, missing: Array, deviations: Array, spreads: Array
-) -> Array:
-    """Do as `_complete_correlated` for diagonal covariances."""
-    distance = zero = register_zeros(deviations)
-    for a in range(missing.size):
-        precision = load(model.precisions, (missing[a], k), zero)
-        store(spreads, (a, k), 1.0 / precision)
-        distance = distance + log(precision)
-    for j in range(model.means.shape[0]):
-        z = load(model.factors, (j, k), zero) * load(deviations, (j, k), zero)
-        distance = distance + z * z
-    return distance
-
-
-@subroutine
 def _add_moments(
-    share: Array,
+    share: Lanes,
     k: int,
-    missing: Array,
-    deviations: Array,
-    spreads: Array,
-    shifts: Array,
-    scatters: Array,
+    deviations: NDArray,
+    shifts: NDArray,
+    scatters: NDArray,
     is_diagonal: bool,
 ) -> None:
-    d, size = shifts.shape[0], missing.size
+    d = shifts.shape[0]
     for i in range(d):
         weighted = share * load(deviations, (i, k), share)
-        _add(shifts, i, k, weighted)
+        add(shifts, i, k, weighted)
         for j in range(i if is_diagonal else 0, i + 1):
             place = i if is_diagonal else i * d + j
-            _add(scatters, place, k, weighted * load(deviations, (j, k), share))
-    for a in range(size):
-        if is_diagonal:
-            _add(scatters, missing[a], k, share * load(spreads, (a, k), share))
-            continue
-        for b in range(a + 1):
-            # Rounding errors spare a thin axis only in both triangles together.
-            spread = load(spreads, (a * size + b, k), share)
-            spread = spread + load(spreads, (b * size + a, k), share)
-            _add(scatters, missing[a] * d + missing[b], k, 0.5 * share * spread)
+            add(scatters, place, k, weighted * load(deviations, (j, k), share))
 
 
 @subroutine
-def _normalise(shares: Array, hard: bool) -> float:
+def _normalise(shares: NDArray, hard: bool) -> float:
     zero = register_zeros(shares)
     top, mass = -np.inf, 0.0
     for k in range(0, shares.shape[1], width(zero)):
@@ -181,13 +103,13 @@ def _normalise(shares: Array, hard: bool) -> float:
 
 @kernel
 def pass_over_incomplete(
-    X: Array,
-    row_weights: Array,
+    X: NDArray,
+    row_weights: NDArray,
     model: ComponentsLast,
     is_diagonal: bool,
     hard: bool,
-    sums: tuple[Array, Array, Array] | None,
-    outputs: tuple[Array, Array, Array, Array] | None,
+    sums: tuple[NDArray, NDArray, NDArray] | None,
+    outputs: tuple[NDArray, NDArray, NDArray, NDArray] | None,
 ) -> float:
     """Go through the rows that have missing values and return their log-likelihood.
 
@@ -213,14 +135,12 @@ def pass_over_incomplete(
         for k in range(0, n_lanes, width(zero)):
             for j in range(d):
                 store(deviations, (j, k), X[row, j] - load(model.means, (j, k), zero))
-            for a in range(size):
-                store(deviations, (missing[a], k), zero)
-            if is_diagonal:
-                distance = _complete_independent(model, k, missing, deviations, spreads)
-            else:
-                distance = _complete_correlated(model, k, missing, deviations, spreads)
-            peak = load(model.log_peaks, (0, k), zero) + size * LOG_ROOT_TWO_PI
-            store(shares, (0, k), peak + larger(-0.5 * distance, -1e308))
+            log_volume = complete(
+                model.precisions, k, missing, deviations, spreads, is_diagonal
+            )
+            distance = _squared_distance(model.factors, k, deviations, is_diagonal)
+            joint = larger(log_volume - 0.5 * distance, -1e308)
+            store(shares, (0, k), load(model.log_peaks, (0, k), zero) + joint)
         log_density = _normalise(shares, hard)
         if size == d:  # nothing was observed, and only rounding is left
             log_density = 0.0
@@ -229,10 +149,9 @@ def pass_over_incomplete(
         if sums is not None:
             for k in range(0, n_lanes, width(zero)):
                 share = weight * load(shares, (0, k), zero)
-                _add(sums[0], 0, k, share)
-                _add_moments(
-                    share, k, missing, deviations, spreads, sums[1], sums[2], is_diagonal
-                )
+                add(sums[0], 0, k, share)
+                _add_moments(share, k, deviations, sums[1], sums[2], is_diagonal)
+                add_spreads(share, k, d, missing, spreads, sums[2], is_diagonal)
         if outputs is not None:
             _write(row, missing, model.means, deviations, shares, log_density, outputs)
     return log_likelihood
@@ -241,12 +160,12 @@ def pass_over_incomplete(
 @subroutine
 def _write(
     row: int,
-    missing: Array,
-    means: Array,
-    deviations: Array,
-    shares: Array,
+    missing: NDArray,
+    means: NDArray,
+    deviations: NDArray,
+    shares: NDArray,
     log_density: float,
-    outputs: tuple[Array, Array, Array, Array],
+    outputs: tuple[NDArray, NDArray, NDArray, NDArray],
 ) -> None:
     labels, probas, log_densities, filled = outputs
     if labels.size:

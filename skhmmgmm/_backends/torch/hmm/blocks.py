@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from skhmmgmm._backends import tables
-from skhmmgmm._backends.cpu.hmm.blocks import gather
+from skhmmgmm._backends import reading, tables
 from skhmmgmm._backends.hmm import Inputs, Sequences, Structure
 from skhmmgmm._backends.torch.hmm.log_products import MOST_LISTED
 from skhmmgmm._backends.torch.memory import spare_bytes, upload, upload_all
@@ -32,7 +31,7 @@ def block_rows(device: torch.device, numbers_per_row: int) -> int:
 
 def numbers_per_row(structure: Structure, n_targets: int, with_means: bool) -> int:
     """Bound how many numbers a pass holds for each row."""
-    n_states, n_means = tables.table_shape(structure, "emission")
+    n_states, n_means = structure.n_states, tables.count_means(structure)
     if not (with_means or structure.emission.features.size):
         n_means = n_targets  # all rows share one table of classes
     n_inputs = sum(
@@ -60,16 +59,10 @@ def read_features(
     """Return features of some rows of X, in float64 (n_features, n_rows)."""
     X = sequences.X
     if not isinstance(X, Tensor):
-        return upload(gather(sequences, rows, features), device, np.float64)
+        return upload(reading.read_features(sequences, rows, features), device, np.float64)
     chosen = X[rows if isinstance(rows, slice) else upload(rows, X.device, np.int64)]
     columns = upload(sequences.columns[features], X.device, np.int64)
     return upload(chosen.T.index_select(0, columns), device, np.float64)
-
-
-def standardised(values: Tensor, inputs: Inputs) -> Tensor:
-    """Read features (D, n) as `inputs` says."""
-    centre, inverse_scale = upload_all(inputs[1:], values.device, np.float64)
-    return (values - centre[:, None]).mul_(inverse_scale[:, None])
 
 
 def with_intercept(values: Tensor) -> Tensor:
@@ -86,10 +79,13 @@ def read_design(
     if not inputs.features.size:
         return torch.ones(1, 1, dtype=torch.float64, device=device)
     values = read_features(sequences, rows, inputs.features, device)
-    return with_intercept(standardised(values, inputs))
+    centre, inverse_scale = upload_all(
+        (inputs.centre, inputs.inverse_scale), device, np.float64
+    )
+    return with_intercept((values - centre[:, None]).mul_(inverse_scale[:, None]))
 
 
-class Batch(NamedTuple):
+class BlockInputs(NamedTuple):
     """A block, read: its designs, the rows that begin sequences, and their longest."""
 
     designs: tables.Designs
@@ -99,7 +95,7 @@ class Batch(NamedTuple):
 
 def read_block(
     sequences: Sequences, structure: Structure, block: Block, device: torch.device
-) -> Batch:
+) -> BlockInputs:
     """Gather and standardise what a block's tables are computed from."""
     first, last = block
     heads = sequences.offsets[slice(*sequences.offsets.searchsorted(block))]
@@ -110,9 +106,9 @@ def read_block(
     if not all(map(np.array_equal, structure.transition, structure.emission)):
         emission = read_design(sequences, rows, structure.emission, device)
     targets = upload(sequences.targets[rows].T, device, np.float64)
-    outcomes = tuple(part.read(targets, emission, TORCH) for part in structure.emissions)
-    return Batch(
-        tables.Designs(start, transition, emission, outcomes),
+    outcomes = tables.read_targets(structure, targets, emission, TORCH)
+    return BlockInputs(
+        tables.Designs(start, transition, emission, *outcomes),
         upload(heads - first, device, np.int64),
         int(np.diff(heads, prepend=first, append=last).max()),
     )

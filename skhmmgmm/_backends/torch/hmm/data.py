@@ -1,6 +1,7 @@
 """Sequences held for the torch core."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,20 +10,18 @@ import torch
 from torch import Tensor
 
 from skhmmgmm._backends import tables
-from skhmmgmm._backends.excerpts import find_unusual
 from skhmmgmm._backends.hmm import (
+    HeldSequences,
     HMMStatistics,
-    Inputs,
     Parameters,
+    Result,
     RowOutput,
     Sequences,
     Structure,
     TableOutput,
-    Unusual,
 )
-from skhmmgmm._backends.sampling import draw_stretches
 from skhmmgmm._backends.torch.hmm import blocks
-from skhmmgmm._backends.torch.hmm.blocks import Batch, Block
+from skhmmgmm._backends.torch.hmm.blocks import Block, BlockInputs
 from skhmmgmm._backends.torch.hmm.chain import Chain, chained
 from skhmmgmm._backends.torch.memory import (
     Kept,
@@ -34,43 +33,57 @@ from skhmmgmm._backends.torch.memory import (
     upload_all,
 )
 from skhmmgmm._backends.torch.operations import TORCH
-from skhmmgmm._runtime.arrays import Array, add_up
-
-_HOST = torch.device("cpu")
+from skhmmgmm._runtime.arrays import Array, add_up, concatenate
 
 
 class _Filtered(NamedTuple):
     block: Block
-    batch: Batch
+    inputs: BlockInputs
+    heads: Tensor
     tables: tables.Tables
     chain: Chain
 
 
+def _end_to_end(table: Tensor, n_rows: int) -> Tensor:
+    """Turn a table (B, ..., U) into (..., B * n_rows), or leave one run's single row."""
+    if len(table) > 1:
+        table = table.expand(*table.shape[:-1], n_rows)
+    return table.movedim(0, -2).flatten(-2)
+
+
 class _Pass:
-    """The blocks of a data set under given parameters, with messages between pieces."""
+    """The blocks of a data set under a batch of parameters, with messages between pieces.
+
+    The runs' rows lie end to end. Only whole sequences take more than one run at a time.
+    """
 
     def __init__(
         self,
-        data: "TorchHMMData",
         structure: Structure,
         parameters: Parameters,
+        precision: torch.dtype,
         groups: list[list[Block]],
-        read: Callable[[Block], Batch],
+        read: Callable[[Block], BlockInputs],
     ) -> None:
         self.structure, self.groups, self.read = structure, groups, read
-        self.parameters = upload_all(parameters, data.device, np.float64)
-        self.precision = torch_dtype(data.dtype)
+        self.parameters, self.precision = parameters, precision
+        self.n_runs = len(parameters.start)
 
     def _filter(self, block: Block, entry: Any, exit: Any, best: bool) -> _Filtered:
-        batch = self.read(block)
-        three = tables.evaluate(self.structure, self.parameters, batch.designs, TORCH)
-        moves = chained(
-            three.start.log_proba, three.transition.log_proba, batch.heads, block[1] - block[0]
+        inputs, n_rows = self.read(block), block[1] - block[0]
+        three, heads = (
+            tables.evaluate(self.structure, self.parameters, inputs.designs, TORCH),
+            inputs.heads,
         )
-        chain = Chain(
-            moves, three.log_likelihood, batch.longest, self.precision, entry, exit, best
-        )
-        return _Filtered(block, batch, three, chain)
+        start = _end_to_end(three.start.log_proba[:, None], len(heads))
+        if self.n_runs > 1:
+            firsts = torch.arange(0, self.n_runs * n_rows, n_rows, device=heads.device)
+            heads = (firsts[:, None] + heads).flatten()
+        moves = _end_to_end(three.transition.log_proba, n_rows)
+        moves = chained(start, moves, heads, self.n_runs * n_rows)
+        emitted = _end_to_end(three.log_likelihood, n_rows)
+        chain = Chain(moves, emitted, inputs.longest, self.precision, entry, exit, best)
+        return _Filtered(block, inputs, heads, three, chain)
 
     def _forward(self, pieces: list[Block], best: bool) -> Iterator[tuple[_Filtered, Tensor]]:
         entry = None
@@ -97,18 +110,26 @@ class _Pass:
                 result, later = done.chain.path(later) if best else done.chain.smooth()
                 yield done, result
 
-    def statistics(self, done: _Filtered, smoothed: Tensor) -> tuple[Any, ...]:
-        """Return a block's `HMMStatistics`, still on the device."""
-        designs, heads, _ = done.batch
-        starts = smoothed.index_select(1, heads)[None]
+    def _by_run(self, values: Tensor, is_constant: bool = False) -> Tensor:
+        """Undo `_end_to_end`; the counts of a constant table are summed over the rows."""
+        values = values.unflatten(-1, (self.n_runs, values.shape[-1] // self.n_runs)).movedim(
+            -2, 0
+        )
+        return values.sum(-1, keepdim=True) if is_constant else values
+
+    def statistics(self, done: _Filtered, smoothed: Tensor) -> HMMStatistics:
+        """Return a block's statistics, still on the device."""
+        designs, heads = done.inputs.designs, done.heads
         moves = done.chain.pairs(smoothed).index_fill_(2, heads, 0)
-        if len(designs.start) == 1:
-            starts = starts.sum(2, keepdim=True)
-        if len(designs.transition) == 1:
-            moves = moves.sum(2, keepdim=True)
-        counts = starts, moves, smoothed
-        parts = tables.part_statistics(self.structure, done.tables, designs, counts, TORCH)
-        return done.chain.evidence.sum(), smoothed.sum(1), parts
+        counts = (
+            self._by_run(smoothed.index_select(1, heads), len(designs.start) == 1),
+            self._by_run(moves, len(designs.transition) == 1),
+            self._by_run(smoothed),
+        )
+        totals = self._by_run(done.chain.evidence).sum(1)
+        return tables.block_statistics(
+            self.structure, done.tables, designs, totals, counts, TORCH
+        )
 
     def result(self, done: _Filtered, output: RowOutput) -> Tensor:
         """Return a result that needs no later rows, with the rows last."""
@@ -116,13 +137,13 @@ class _Pass:
             return done.chain.evidence
         if output != "mean":
             return getattr(done.chain, output).exp()
-        design = done.batch.designs.emission
+        design = done.inputs.designs.emission
         means = tables.public_table(self.structure, self.parameters, "emission", design, TORCH)
         return (done.chain.predicted.exp()[:, None] * means).sum(0)
 
 
-class TorchHMMData:
-    """`HeldSequences` on a torch device.
+class TorchHMMData(HeldSequences):
+    """Sequences on a torch device.
 
     If X is float32 or narrower, the scans run in float32. Tables and sums, a small part
     of the work, are float64 always. What does not fit on the device is read again in
@@ -138,33 +159,44 @@ class TorchHMMData:
         if is_movable and X.size * self.dtype.itemsize <= spare_bytes(device) // 4:
             sequences = sequences._replace(X=upload(X, device, self.dtype))
         self.sequences = sequences
-        self._kept: tuple[Any, Any, Any] = None, None, None
+        self._kept: tuple[Any, ...] = (None,)
 
-    def _plan(
-        self, structure: Structure, with_means: bool = False
-    ) -> tuple[list[list[Block]], Callable[[Block], Batch]]:
+    def _block_rows(self, structure: Structure, with_means: bool = False) -> int:
         numbers = blocks.numbers_per_row(structure, self.sequences.targets.shape[1], with_means)
-        size = blocks.block_rows(self.device, numbers)
-        read = partial(blocks.read_block, self.sequences, structure, device=self.device)
-        return blocks.plan_blocks(self.sequences.offsets, size), read
+        return blocks.block_rows(self.device, numbers)
+
+    def _reader(self, structure: Structure) -> Callable[[Block], BlockInputs]:
+        return partial(blocks.read_block, self.sequences, structure, device=self.device)
+
+    def _pass(self, structure: Structure, parameters: Parameters, with_means: bool) -> _Pass:
+        groups = blocks.plan_blocks(
+            self.sequences.offsets, self._block_rows(structure, with_means)
+        )
+        parameters = upload_all(parameters, self.device, np.float64)
+        return _Pass(
+            structure, parameters, torch_dtype(self.dtype), groups, self._reader(structure)
+        )
 
     def statistics(self, structure: Structure, parameters: Parameters) -> HMMStatistics:
         if self._kept[0] != structure.token:
-            self._kept = None, None, None  # free the memory before measuring it
-            groups, read = self._plan(structure)
-            kept: Kept[Batch] = Kept(self.device)
-            self._kept = structure.token, groups, partial(kept.get, read=read)
-        work = _Pass(self, structure, parameters, *self._kept[1:])
-        sums = add_up(work.statistics(*done) for done in work.backward())
-        likelihood, occupancy, parts = download_all(sums)
-        return HMMStatistics(float(likelihood), occupancy, parts)
+            self._kept = (None,)  # free the memory before measuring it
+            size = self._block_rows(structure)
+            read = partial(Kept[BlockInputs](self.device).get, read=self._reader(structure))
+            groups = blocks.plan_blocks(self.sequences.offsets, size)
+            self._kept = structure.token, max(1, size // self.n_rows), groups, read
+        _, n_runs, groups, read = self._kept
+        sums = []
+        for batch in upload_all(tuple(parameters.split(n_runs)), self.device, np.float64):
+            work = _Pass(structure, batch, torch_dtype(self.dtype), groups, read)
+            sums.append(add_up(work.statistics(*done) for done in work.backward()))
+        return concatenate(download_all(tuple(sums)))
 
     def _results(self, shape: tuple[int, ...], is_real: bool = True) -> Results:
         dtype = self.dtype if isinstance(self._given, Tensor) else np.float64
         return Results(self._given, (self.n_rows, *shape), dtype if is_real else np.int64)
 
     def rows(self, structure: Structure, parameters: Parameters, output: RowOutput) -> Array:
-        work = _Pass(self, structure, parameters, *self._plan(structure, output == "mean"))
+        work = self._pass(structure, parameters, with_means=output == "mean")
         results = self._results(tables.row_shape(structure, output), output != "path")
         if output in ("smoothed", "path"):
             outcomes = work.backward(best=output == "path")
@@ -175,11 +207,8 @@ class TorchHMMData:
         return results.array()
 
     def log_likelihood(self, structure: Structure, parameters: Parameters) -> float:
-        work = _Pass(self, structure, parameters, *self._plan(structure))
+        work = self._pass(structure, parameters, with_means=False)
         return float(download_all(sum(done.chain.evidence.sum() for done in work.forward())))
-
-    def n_labelled(self, n_outputs: int) -> int:
-        return self.sequences.n_labelled(n_outputs)
 
     def _slices(self, numbers_per_row: int) -> list[slice]:
         size = blocks.block_rows(self.device, numbers_per_row)
@@ -188,56 +217,22 @@ class TorchHMMData:
     def tables(
         self, structure: Structure, parameters: Parameters, output: TableOutput
     ) -> Array:
-        inputs, shape = getattr(structure, output), tables.table_shape(structure, output)
+        inputs, shape = getattr(structure, output), tables.row_shape(structure, output)
         parameters = upload_all(parameters, self.device, np.float64)
         results = self._results(shape)
-        for rows in self._slices(4 * (shape[0] * shape[1] + inputs.features.size)):
+        for rows in self._slices(4 * (math.prod(shape) + inputs.features.size)):
             design = blocks.read_design(self.sequences, rows, inputs, self.device)
             table = tables.public_table(structure, parameters, output, design, TORCH)
-            results.write(rows, table.permute(2, 0, 1))
+            results.write(rows, table.movedim(-1, 0))
         return results.array()
 
-    def _columns(self, n_outputs: int) -> Iterator[Tensor]:
-        """Yield blocks of the features and then the targets, with the rows last."""
-        sequences = self.sequences
+    def map_columns(self, function: Callable[[Array, Any], Result]) -> Iterable[Result]:
+        sequences, results = self.sequences, []
         for rows in self._slices(6 * (len(sequences.columns) + sequences.targets.shape[1])):
             features = blocks.read_features(sequences, rows, slice(None), self.device)
             targets = upload(sequences.targets[rows].T, self.device, np.float64)
-            yield tables.labelled_only(
-                torch.cat((features, targets)), len(features), n_outputs, torch
-            )
-
-    def ranges(self, n_outputs: int = 0) -> tuple[Array, Array]:
-        def bounds(values: Tensor) -> tuple[Tensor, Tensor]:
-            gaps = values.isnan()
-            low = values.masked_fill(gaps, torch.inf).amin(1)
-            return low, values.masked_fill(gaps, -torch.inf).amax(1)
-
-        found = np.array(download_all(tuple(map(bounds, self._columns(n_outputs)))))
-        low, high = found[:, 0].min(axis=0), found[:, 1].max(axis=0)
-        return np.where(low <= high, low, np.nan), np.where(low <= high, high, np.nan)
-
-    def moments(
-        self, inputs: Inputs, pairwise: bool, n_outputs: int = 0
-    ) -> tuple[Array, Array, Array]:
-        features = upload(inputs.features, self.device, np.int64)
-        values = (
-            blocks.standardised(block[features], inputs) for block in self._columns(n_outputs)
-        )
-        return download_all(
-            add_up(tables.column_moments(block, pairwise, TORCH.xp) for block in values)
-        )
-
-    def excerpt(self, size: int, random: np.random.Generator) -> Sequences:
-        sequences = self.sequences
-        rows, offsets = draw_stretches(sequences.offsets, size, random)
-        if sequences.order is not None:
-            rows = sequences.order[rows]
-        X = blocks.read_features(sequences, rows, slice(None), _HOST).numpy().T
-        return Sequences(X, np.arange(X.shape[1]), sequences.targets[rows], None, offsets)
-
-    def unusual(self, structure: Structure, parameters: Parameters) -> list[Unusual]:
-        return find_unusual(self, structure, parameters)
+            results.append(download_all(function(torch.cat((features, targets)), TORCH.xp)))
+        return results
 
     def holding(self, sequences: Sequences) -> "TorchHMMData":
         return TorchHMMData(sequences, self.device)

@@ -14,14 +14,13 @@ class PaddedSequences(NamedTuple):
     Attributes
     ----------
     inputs : tensor of shape (n_features, N * T)
-    codes, is_known : tensors of shape (N * T,)
-        Class codes, with 0 where the label is not known.
+    codes : tensor of shape (N * T,)
+        Class codes as floats; NaN where the label is not known.
     is_padding : tensor of shape (N, T)
     """
 
     inputs: Tensor
     codes: Tensor
-    is_known: Tensor
     is_padding: Tensor
 
     def shaped(self, values: Tensor, padding: float) -> Tensor:
@@ -70,17 +69,15 @@ def read_padded(
     faults[
         "X contains NaN or infinity. Impute it, or check the network that made it."
     ] = ~X.isfinite()
-    is_known = torch.zeros_like(is_padding)
-    codes = is_known.long()
+    codes = X.new_full(is_padding.shape, torch.nan)
     if y is not None:
         labels = _on_device_of(X, "y", y, (n_sequences, n_steps))
         is_known = (labels >= 0) & ~is_padding
-        labels = labels.where(is_known, 0)
-        codes = labels.long().clamp(0, n_classes - 1)
+        codes = labels.to(X.dtype).where(is_known, codes)
         message = (
             f"y must hold class codes from 0 to {n_classes - 1}, and a negative number or NaN "
             "where the label is missing. Encode it, or raise n_classes."
         )
-        faults[message] = labels != codes
+        faults[message] = is_known & (labels != labels.long().clamp(0, n_classes - 1))
     refuse(faults)
-    return PaddedSequences(X.flatten(0, 1).T, codes.flatten(), is_known.flatten(), is_padding)
+    return PaddedSequences(X.flatten(0, 1).T, codes.flatten(), is_padding)

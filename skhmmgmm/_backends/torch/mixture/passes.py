@@ -9,7 +9,7 @@ from torch import Tensor
 
 from skhmmgmm._backends.mixture import Gaussians, log_peaks
 from skhmmgmm._backends.torch.memory import upload_all
-from skhmmgmm._backends.torch.operations import row_products
+from skhmmgmm._backends.torch.products import row_products
 
 # Responsibilities below these count as 0, as they do in the NumPy core.
 NEGLIGIBLE = {torch.float32: 1e-10, torch.float64: 1e-20}

@@ -1,0 +1,1 @@
+"""Emissions: how some target columns depend on the state and the inputs."""

@@ -1,0 +1,88 @@
+"""Class labels."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skhmmgmm._backends.devices import HOST
+from skhmmgmm._backends.hmm import Backend, SoftmaxSums
+from skhmmgmm._backends.tables import Softmax, softmax, softmax_sums
+from skhmmgmm._model.basis import Basis
+from skhmmgmm._model.blocks import Regression
+from skhmmgmm._model.curvature import softmax_information
+from skhmmgmm._model.emissions.base import Emission, Slope, of_states
+from skhmmgmm._model.gaussian_draws import draw_classes
+from skhmmgmm._runtime.arrays import Array
+
+
+class _Labels(NamedTuple):
+    is_known: Array  # (U,)
+    cells: Array  # (U,), in a state's table of logits, flattened
+    one_hot: Array | None  # (C, U), if there are inputs
+
+
+class CategoricalEmission(Emission):
+    """A softmax regression over the class codes in one target column."""
+
+    def __init__(self, column: int, n_classes: int) -> None:
+        self.first_column, self.n_means = column, n_classes
+
+    def blocks(self, n_states: int, basis: Basis) -> tuple[Regression]:
+        return (Regression("emission", "softmax", basis, (n_states, self.n_means)),)
+
+    def read(self, targets: Array, design: Array, backend: Backend) -> _Labels:
+        xp, codes = backend.xp, targets[self.first_column]
+        is_known = codes == codes
+        cells = xp.astype(xp.where(is_known, codes, 0.0), xp.int64)
+        if design.shape[0] == 1:
+            return _Labels(is_known, cells, None)
+        one_hot = codes == xp.arange(self.n_means, device=codes.device)[:, None]
+        cells = cells * len(codes) + xp.arange(len(codes), device=codes.device)
+        return _Labels(is_known, cells, xp.astype(one_hot, design.dtype))
+
+    def log_likelihood(
+        self, parameters: Any, design: Array, outcomes: _Labels, backend: Backend
+    ) -> tuple[Array, Softmax]:
+        table = softmax(parameters[0], design, backend)
+        flat = table.logits.reshape(*table.logits.shape[:2], -1)
+        chosen = backend.xp.take(flat, outcomes.cells, axis=2) - table.log_normaliser[:, :, 0]
+        return backend.xp.where(outcomes.is_known, chosen, 0.0), table
+
+    def statistics(
+        self,
+        kept: Softmax,
+        design: Array,
+        outcomes: _Labels,
+        posterior: Array,
+        backend: Backend,
+    ) -> SoftmaxSums:
+        is_known, cells, one_hot = outcomes
+        if one_hot is not None:
+            return softmax_sums(kept.proba, design, posterior[:, :, None] * one_hot)
+        shares = (posterior * is_known).reshape(-1, len(cells))
+        counts = backend.sum_by(shares, cells, self.n_means).reshape(kept.proba.shape)
+        return softmax_sums(kept.proba, design, counts)
+
+    def means(self, parameters: Any, design: Array, backend: Backend) -> Array:
+        return softmax(parameters[0], design, backend).proba
+
+    def slopes(
+        self, blocks: Any, parameters: Any, statistics: SoftmaxSums, alpha: float
+    ) -> list[Slope]:
+        return [softmax_slope(blocks[0], statistics, alpha)]
+
+    def sample(
+        self, parameters: Any, design: NDArray, states: NDArray, random: np.random.Generator
+    ) -> NDArray:
+        return draw_classes(of_states(self.means(parameters, design, HOST), states), random)[
+            :, None
+        ]
+
+
+def softmax_slope(block: Regression, sums: SoftmaxSums, alpha: float) -> Slope:
+    """Return the slope of any block of softmax regressions."""
+    information = softmax_information(sums, block.basis)
+    if alpha:
+        information += alpha * block.prior_precision
+    return Slope(block.basis.reduce(sums.gradient), information)

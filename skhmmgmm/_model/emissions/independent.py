@@ -1,0 +1,136 @@
+"""Numeric outputs that are independent given the state: any family, as a regression."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skhmmgmm._backends.devices import HOST
+from skhmmgmm._backends.hmm import Backend
+from skhmmgmm._backends.tables import input_sums, linear
+from skhmmgmm._model.basis import NO_INPUTS, Basis
+from skhmmgmm._model.blocks import Block, Constant, Regression
+from skhmmgmm._model.curvature import EMPTY_COUNT
+from skhmmgmm._model.emissions.base import Emission, Slope, of_states
+from skhmmgmm._model.objective import logarithmic_mean
+from skhmmgmm._model.scaling import Moments
+from skhmmgmm._runtime.arrays import Array
+
+
+class _Outcomes(NamedTuple):
+    values: Array  # (M, U), with a value of the support where one is missing
+    is_known: Array  # (M, U)
+    log_base: Array  # (U,)
+
+
+class _Sums(NamedTuple):
+    """Of one parameter: its gradient (B, K, M, 1 + D), and information (B, K, M, 1)."""
+
+    gradient: Array
+    information: Array
+
+
+class IndependentEmission(Emission):
+    """Adds inputs and states to a `Family`. The inputs drive its first parameter.
+
+    Parameters
+    ----------
+    family : Family
+    first_column, n_outputs : int
+        The target columns.
+    moments : Moments or None
+        Of those columns, for a fit.
+    """
+
+    def __init__(
+        self, family: Any, first_column: int, n_outputs: int, moments: Moments | None
+    ) -> None:
+        self.family, self.first_column, self.n_means = family, first_column, n_outputs
+        self._columns, self._moments = slice(first_column, first_column + n_outputs), moments
+
+    def blocks(self, n_states: int, basis: Basis) -> tuple[Regression, *tuple[Block, ...]]:
+        guesses, deviations = [0.0] * len(self.family.links), np.ones(1)
+        if self._moments is not None:
+            deviations = self._moments.scales
+            guesses = self.family.guess(self._moments.means, deviations**2)
+        blocks: Any = []
+        for (name, link), guess in zip(self.family.links.items(), guesses, strict=True):
+            make: Any = partial(Regression, "emission", link, basis)
+            if blocks:
+                make = partial(Constant, f"emission_{name}", link, NO_INPUTS)
+            unit = deviations if link == "identity" else 1.0
+            blocks.append(make((n_states, self.n_means), guess=guess, unit=unit))
+        return tuple(blocks)
+
+    def predictors(self, parameters: Any, design: Array) -> tuple[Array, ...]:
+        """Return each parameter's linear predictors, (B, K, M, U) or (B, K, M, 1)."""
+        return linear(parameters[0], design), *parameters[1:]
+
+    def read(self, targets: Array, design: Array, backend: Backend) -> _Outcomes:
+        xp, values = backend.xp, targets[self._columns]
+        is_known = values == values
+        values = xp.where(is_known, values, self.family.support.example)
+        log_base = xp.where(is_known, self.family.log_base(xp, values), 0.0)
+        return _Outcomes(values, is_known, log_base.sum(0))
+
+    def log_likelihood(
+        self, parameters: Any, design: Array, outcomes: _Outcomes, backend: Backend
+    ) -> tuple[Array, Any]:
+        xp, predictors = backend.xp, self.predictors(parameters, design)
+        terms = self.family.log_density(xp, outcomes.values, *predictors)
+        return xp.where(outcomes.is_known, terms, 0.0).sum(2) + outcomes.log_base, predictors
+
+    def statistics(
+        self, kept: Any, design: Array, outcomes: _Outcomes, posterior: Array, backend: Backend
+    ) -> tuple[_Sums, ...]:
+        xp, shares = backend.xp, posterior[:, :, None] * outcomes.is_known
+        is_counted = shares > 0  # a state that cannot give a row may have an infinite score
+
+        def total(terms: Array, design: Array) -> Array:
+            return input_sums(xp.where(is_counted, shares * terms, 0.0), design)
+
+        scores = self.family.score(xp, outcomes.values, *kept)
+        informations = self.family.information(xp, *kept)
+        return tuple(
+            _Sums(total(score, design[:1] if place else design), total(information, design[:1]))
+            for place, (score, information) in enumerate(zip(scores, informations, strict=True))
+        )
+
+    def means(self, parameters: Any, design: Array, backend: Backend) -> Array:
+        return self.family.mean(backend.xp, *self.predictors(parameters, design))
+
+    def slopes(
+        self, blocks: Any, parameters: Any, statistics: Any, alpha: float
+    ) -> list[Slope]:
+        slopes = []
+        for block, (gradient, information) in zip(blocks, statistics, strict=True):
+            floor = (
+                EMPTY_COUNT * block.prior_precision[..., -1:]
+                if block.link == "identity"
+                else EMPTY_COUNT
+            )
+            information = information + floor
+            if block.link == "log":  # the step that is exact for a Poisson or a gamma mean
+                observed = np.maximum(information + gradient[..., :1], floor)
+                information = logarithmic_mean(observed, information)
+            information = information * block.basis.variances + alpha * block.prior_precision
+            slopes.append(Slope(block.basis.reduce(gradient), information))
+        return slopes
+
+    def linearised(self, targets: NDArray) -> NDArray:
+        assert self._moments is not None
+        values, (_, means, scales) = targets[:, self._columns], self._moments
+        if self.family.support.is_integer:  # a link has no value at the support's limits
+            values = values + np.clip((means - values) / 2, -0.5, 0.5)
+        return self.family.guess(values, scales**2)[0]
+
+    def noise(self, parameters: Any) -> NDArray:
+        intercepts = (array[..., 0] for array in parameters)
+        return np.power(self.family.information(HOST.xp, *intercepts)[0], -0.5)
+
+    def sample(
+        self, parameters: Any, design: NDArray, states: NDArray, random: np.random.Generator
+    ) -> NDArray:
+        tables = self.predictors(parameters, design)
+        return self.family.sample(random, *(of_states(table, states) for table in tables))

@@ -1,1 +1,0 @@
-"""Emission families: how an outcome depends on the state and the inputs."""
