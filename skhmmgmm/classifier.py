@@ -1,9 +1,10 @@
 """The conditional hidden Markov model for class labels."""
 
-from typing import Any, Self
+from typing import Any
 
 from sklearn.base import ClassifierMixin
 
+from skhmmgmm._data.schema import like_y
 from skhmmgmm._estimator import scores
 from skhmmgmm._estimator.hmm_base import BaseHMM
 from skhmmgmm._estimator.hmm_inference import FittedHMM
@@ -153,43 +154,6 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
     def _emission_settings(self) -> dict[str, Any]:
         return {"family": None, "covariance_type": None}
 
-    def _per_output(self, proba: Array) -> Any:
-        return self._reader().split(proba) if self._schema["has_output_axis"] else proba
-
-    @classmethod
-    def from_parameters(
-        cls,
-        X: Any,
-        *,
-        start_intercept: Any = None,
-        start_coef: Any = None,
-        transition_intercept: Any = None,
-        transition_coef: Any = None,
-        emission_intercept: Any = None,
-        emission_coef: Any = None,
-        **parameters: Any,
-    ) -> Self:
-        """Make a fitted model from its coefficients.
-
-        Parameters
-        ----------
-        X : table or stack
-            Only fixes the columns.
-        start_intercept, start_coef, transition_intercept, transition_coef, \
-                emission_intercept, emission_coef : array-like, default=None
-            Shaped like the fitted attributes; one that is left out is zero. With no
-            inputs, intercepts are log-probabilities, and may be -inf. Emissions follow
-            the order of `classes`, which is 0..C-1 by default.
-        **parameters
-            Any of the constructor's. `n_components` follows from the arrays.
-
-        Returns
-        -------
-        model : ConditionalHMMClassifier
-        """
-        given = dict(locals())
-        return cls._from_arrays(X, given, parameters)
-
     def predict_proba(self, X: Any, y: Any = None) -> Any:
         """Return each row's class probabilities, given only the labels before it.
 
@@ -205,30 +169,27 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         proba : array of shape (n_rows, C) or (n_sequences, n_steps, C)
             For several outputs, a list of these.
         """
-        return self._per_output(self._per_row(X, y, FittedHMM.proba))
+        return like_y(self._per_row(X, y, FittedHMM.proba), self._schema)
 
     def predict_log_proba(self, X: Any, y: Any = None) -> Any:
         """Return the logarithm of `predict_proba`.
 
         Parameters
         ----------
-        X : table or stack
-        y : array-like of shape (n_rows,) or (n_sequences, n_steps), default=None
+        X, y : as in `predict_proba`
 
         Returns
         -------
         log_proba : array of shape (n_rows, C) or (n_sequences, n_steps, C)
         """
-        return self._per_output(self._per_row(X, y, FittedHMM.log_proba))
+        return like_y(self._per_row(X, y, FittedHMM.log_proba), self._schema)
 
     def predict(self, X: Any, y: Any = None) -> Array:
         """Return each row's likeliest label, given only the labels before it.
 
         Parameters
         ----------
-        X : table or stack
-        y : array-like of shape (n_rows,) or (n_sequences, n_steps), default=None
-            As in `predict_proba`.
+        X, y : as in `predict_proba`
 
         Returns
         -------
@@ -250,7 +211,7 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         proba : array of shape (n_rows, K, C) or (n_sequences, n_steps, K, C)
             For several outputs, a list of these.
         """
-        return self._per_output(self._tables(X, "emission"))
+        return like_y(self._tables(X, "emission"), self._schema)
 
     def stream(self) -> ClassifierStream:
         """Return a filter that follows one sequence live, in constant memory.
@@ -260,7 +221,7 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         stream : ClassifierStream
             Call its `predict_proba(x)` for the next row, and then `update(x, y)`.
         """
-        return ClassifierStream(self._copy_for_stream())
+        return ClassifierStream(self)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy of `predict(X, y)` on the rows that have a label.
@@ -270,8 +231,7 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
 
         Parameters
         ----------
-        X : table or stack
-        y : array-like of shape (n_rows,) or (n_sequences, n_steps)
+        X, y : as in `fit`
             With several outputs, a row is right if all its known labels are.
         sample_weight : array-like shaped like one output of y, default=None
 
@@ -279,4 +239,4 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         -------
         accuracy : float
         """
-        return scores.accuracy(self._tallies(X, y, FittedHMM.misses, sample_weight))
+        return scores.accuracy(self._tallies(X, y, scores.sum_misses, sample_weight))

@@ -5,14 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
-from skhmmgmm._data.limits import MOST_CLASSES
-from skhmmgmm._estimator.checks import (
-    MOST_COMPONENTS,
-    MOST_STATES,
-    check_integer,
-    check_real,
-    generator,
-)
+from skhmmgmm._data.labels import MOST_CLASSES
+from skhmmgmm._estimator import checks
+from skhmmgmm._estimator.checks import check_integer, check_real, generator
 from skhmmgmm._estimator.mixture_input import covariance_type as find_covariance_type
 from skhmmgmm._model.gaussian_draws import correlated_noise
 from skhmmgmm._runtime.arrays import add_up
@@ -55,7 +50,7 @@ def make_conditional_hmm(
         `model`, and its `parameters`, a dict that `from_parameters` takes.
     """
     leading = check_integer("n_sequences", n_sequences, 1), check_integer("n_steps", n_steps, 1)
-    n_states = check_integer("n_components", n_components, 1, MOST_STATES)
+    n_states = check_integer("n_components", n_components, 1, checks.MOST_STATES)
     n_classes = check_integer("n_classes", n_classes, 1, MOST_CLASSES)
     check_real("transition_strength", transition_strength)
     check_real("emission_strength", emission_strength)
@@ -113,7 +108,7 @@ def make_gaussian_mixture(
         `parameters`: a dict of `weights`, `means` and `covariances`, shaped like the
         attributes of `GaussianMixtureEM`.
     """
-    count = check_integer("n_components", n_components, 1, MOST_COMPONENTS)
+    count = check_integer("n_components", n_components, 1, checks.MOST_COMPONENTS)
     d = check_integer("n_features", n_features, 1)
     kind, random = find_covariance_type(covariance_type), generator(random_state)
     weights = random.dirichlet(np.full(count, 10.0))

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, 
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from skhmmgmm._data.source import header_of
+from skhmmgmm._data.source import open_source
 from skhmmgmm._data.table import copy_columns
 from skhmmgmm._estimator.checks import check_choice, fitting, generator
 from skhmmgmm._estimator.mixture_input import per_row
@@ -105,7 +105,7 @@ class GaussianMixtureImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimat
         copy_columns(mixture, self)
         if isinstance(mixture, FrozenEstimator):  # it has not looked at X
             self.n_features_in_ = np.shape(mixture._mixture().means_)[1]
-            header_of(X).check_columns(self, reset=False)
+            open_source(X).header.check_columns(self, reset=False)
         return self
 
     def transform(self, X: Any) -> Array:

@@ -6,7 +6,7 @@ scikit-learn's string scorers never pass y to `predict`. These do, as the estima
 
 from typing import Any
 
-from skhmmgmm._estimator.unwrap import unwrap
+from skhmmgmm._estimator.unwrap import find_model, transformed
 from skhmmgmm.classifier import ConditionalHMMClassifier
 from skhmmgmm.regressor import ConditionalHMMRegressor
 
@@ -21,16 +21,15 @@ def log_likelihood_scorer(estimator: Any, X: Any, y: Any) -> float:
     Parameters
     ----------
     estimator : fitted HMM, or a Pipeline or search that ends in one
-    X : table or stack
-    y : array-like of shape (n_rows,) or (n_sequences, n_steps)
+    X, y : as in the estimator's `fit`
 
     Returns
     -------
     score : float
         Higher is better.
     """
-    model, X = unwrap(estimator, X, ConditionalHMMClassifier, ConditionalHMMRegressor)
-    total, n_labelled = model._evidence(X, y)
+    model, steps = find_model(estimator, ConditionalHMMClassifier, ConditionalHMMRegressor)
+    total, n_labelled = model._evidence(transformed(X, steps), y)
     if not n_labelled:
         raise ValueError("Every value of y is missing, so there is nothing to score.")
     return float(total / n_labelled)
@@ -44,12 +43,11 @@ def one_step_accuracy_scorer(estimator: Any, X: Any, y: Any) -> float:
     Parameters
     ----------
     estimator : fitted ConditionalHMMClassifier, or a Pipeline or search that ends in one
-    X : table or stack
-    y : array-like of shape (n_rows,) or (n_sequences, n_steps)
+    X, y : as in the estimator's `fit`
 
     Returns
     -------
     score : float
     """
-    model, X = unwrap(estimator, X, ConditionalHMMClassifier)
-    return float(model.score(X, y))
+    model, steps = find_model(estimator, ConditionalHMMClassifier)
+    return float(model.score(transformed(X, steps), y))

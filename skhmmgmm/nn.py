@@ -17,13 +17,12 @@ from skhmmgmm._backends.torch.hmm.chain import Chain, chained
 from skhmmgmm._backends.torch.hmm.gradient import sequence_totals
 from skhmmgmm._backends.torch.hmm.padded import PaddedSequences, read_padded
 from skhmmgmm._backends.torch.operations import IN_LOGS
-from skhmmgmm._data.limits import MOST_CLASSES
+from skhmmgmm._data.labels import MOST_CLASSES
 from skhmmgmm._data.schema import PARTS
 from skhmmgmm._data.table import Table
 from skhmmgmm._data.targets import require_y
 from skhmmgmm._estimator import checks
-from skhmmgmm._estimator.hmm_checks import check_mask
-from skhmmgmm._estimator.hmm_model import fitted_mask
+from skhmmgmm._estimator.hmm_model import check_mask, fitted_mask
 from skhmmgmm._model.emissions.categorical import CategoricalEmission
 from skhmmgmm._runtime.arrays import to_numpy
 from skhmmgmm.classifier import ConditionalHMMClassifier

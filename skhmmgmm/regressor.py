@@ -1,11 +1,12 @@
 """The conditional hidden Markov model for continuous outcomes and counts."""
 
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from skhmmgmm._data.schema import like_y
 from skhmmgmm._estimator import scores
 from skhmmgmm._estimator.hmm_base import BaseHMM
 from skhmmgmm._estimator.hmm_inference import FittedHMM
@@ -114,46 +115,6 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
     def _emission_settings(self) -> dict[str, Any]:
         return {"family": check_family(self.family), "covariance_type": self.covariance_type}
 
-    def _shaped(self, outputs: Array) -> Array:
-        """Drop the last axis, of outputs, if y had none."""
-        return outputs if self._schema["has_output_axis"] else outputs[..., 0]
-
-    @classmethod
-    def from_parameters(
-        cls,
-        X: Any,
-        *,
-        start_intercept: Any = None,
-        start_coef: Any = None,
-        transition_intercept: Any = None,
-        transition_coef: Any = None,
-        emission_intercept: Any = None,
-        emission_coef: Any = None,
-        emission_covariance: Any = None,
-        **parameters: Any,
-    ) -> Self:
-        """Make a fitted model from its coefficients.
-
-        Parameters
-        ----------
-        X : table or stack
-            Only fixes the columns.
-        start_intercept, start_coef, transition_intercept, transition_coef, \
-                emission_intercept, emission_coef : array-like, default=None
-            Shaped like the fitted attributes; one that is left out is zero.
-        emission_covariance : array-like, default=None
-            Shaped like the fitted attribute; the Gaussian family needs it.
-        **parameters
-            Any of the constructor's. `n_components` follows from the arrays.
-
-        Returns
-        -------
-        model : ConditionalHMMRegressor
-            With one output, it takes and gives a 1-D y.
-        """
-        given = dict(locals())
-        return cls._from_arrays(X, given, parameters)
-
     def predict(self, X: Any, y: Any = None) -> Array:
         """Return each row's expected outcome, given only the outcomes before it.
 
@@ -169,7 +130,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         mean : array of shape (n_rows,) or (n_sequences, n_steps)
             With a further axis if y had one in `fit`.
         """
-        return self._shaped(self._per_row(X, y, FittedHMM.rows, "mean"))
+        return like_y(self._per_row(X, y, FittedHMM.rows, "mean"), self._schema)
 
     def predict_interval(self, X: Any, y: Any = None, *, coverage: float = 0.95) -> Array:
         """Return central intervals for each row's outcome, given those before it.
@@ -179,9 +140,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
 
         Parameters
         ----------
-        X : table or stack
-        y : array-like of shape (n_rows,) or (n_sequences, n_steps), default=None
-            As in `predict`.
+        X, y : as in `predict`
         coverage : float, default=0.95
             Between 0 and 1.
 
@@ -210,7 +169,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         mean : array of shape (n_rows, K) or (n_sequences, n_steps, K)
             With a further axis if y had one in `fit`.
         """
-        return self._shaped(self._tables(X, "emission"))
+        return like_y(self._tables(X, "emission"), self._schema)
 
     def stream(self) -> RegressorStream:
         """Return a filter that follows one sequence live, in constant memory.
@@ -220,7 +179,7 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
         stream : RegressorStream
             Call its `predict(x)` for the next row, and then `update(x, y)`.
         """
-        return RegressorStream(self._copy_for_stream())
+        return RegressorStream(self)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the R^2 of `predict(X, y)` where y is known, averaged over outputs.
@@ -230,13 +189,12 @@ class ConditionalHMMRegressor(RegressorMixin, BaseHMM):
 
         Parameters
         ----------
-        X : table or stack
-        y : array-like of shape (n_rows,) or (n_sequences, n_steps)
+        X, y : as in `fit`
         sample_weight : array-like shaped like one output of y, default=None
 
         Returns
         -------
         score : float
         """
-        outputs = zip(*self._tallies(X, y, FittedHMM.errors, sample_weight), strict=True)
+        outputs = zip(*self._tallies(X, y, scores.sum_errors, sample_weight), strict=True)
         return float(np.mean(list(map(scores.r_squared, outputs))))

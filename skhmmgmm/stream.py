@@ -1,6 +1,6 @@
 """Filtering one sequence live, a row at a time."""
 
-from functools import cached_property
+from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from skhmmgmm._backends.devices import RowFilter
 from skhmmgmm._data.columns import is_missing
-from skhmmgmm._data.reader import Reader
 from skhmmgmm._data.row import NO_PROGRESS, RowReader
+from skhmmgmm._data.schema import like_y, split_classes
 
 __all__ = ["ClassifierStream", "RegressorStream"]
 
@@ -20,30 +20,25 @@ _ONE = np.array(1.0)  # NumPy would convert a float at each call
 class _Stream:
     """What both filters share. A pickle holds the model, the belief and the last time."""
 
+    n_steps = 0
+    _log_proba = _NO_BELIEF
+    _progress = NO_PROGRESS
+
     def __init__(self, model: Any) -> None:
-        self.model = model
-        self.n_steps = 0
-        self._log_proba = _NO_BELIEF
-        self._progress: tuple = NO_PROGRESS
+        model._require_transitions()
+        self.__setstate__({"model": deepcopy(model).set_callbacks()})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: vars(self)[key] for key in ("model", "n_steps", "_log_proba", "_progress")}
+        stored = "model", "n_steps", "_log_proba", "_progress"
+        return {name: getattr(self, name) for name in stored}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_progress": NO_PROGRESS} | state)  # release 0.1.0 kept none
-
-    @cached_property
-    def _filter(self) -> Any:
-        return RowFilter(*self.model._fitted().core)
-
-    @cached_property
-    def _reader(self) -> Reader:
-        return self.model._reader()
-
-    @cached_property
-    def _rows(self) -> RowReader:
-        names = getattr(self.model, "feature_names_in_", None)
-        return RowReader(self.model._schema, self.model.n_features_in_, names)
+        vars(self).update(state)
+        model = state["model"]
+        self._reader, core, _ = model._fitted()
+        self._filter = RowFilter(*core)
+        names = getattr(model, "feature_names_in_", None)
+        self._rows = RowReader(model._schema, model.n_features_in_, names)
 
     @property
     def state_proba(self) -> NDArray[np.float64] | None:
@@ -109,31 +104,28 @@ class ClassifierStream(_Stream):
 
         Parameters
         ----------
-        x : array-like of shape (n_features_in_,), or a mapping from column names
-            The next row, as `update` takes it.
+        x : as in `update`
 
         Returns
         -------
         proba : ndarray of shape (C,)
             For several outputs, a list of these.
         """
-        proba = np.minimum(self._means(x), _ONE)
-        return self._reader.split(proba) if self._reader.schema["has_output_axis"] else proba
+        return like_y(np.minimum(self._means(x), _ONE), self._reader.schema)
 
     def predict(self, x: Any) -> Any:
         """Return the likeliest label of the next row, without moving on.
 
         Parameters
         ----------
-        x : array-like of shape (n_features_in_,), or a mapping from column names
-            The next row, as `update` takes it.
+        x : as in `update`
 
         Returns
         -------
         label : one of `classes_`
             For several outputs, an array of these.
         """
-        outputs = self._reader.split(self._means(x)[None])
+        outputs = split_classes(self._means(x)[None], self._reader.schema)
         return self._reader.decode([proba.argmax(1) for proba in outputs])[0]
 
 
@@ -153,8 +145,7 @@ class RegressorStream(_Stream):
 
         Parameters
         ----------
-        x : array-like of shape (n_features_in_,), or a mapping from column names
-            The next row, as `update` takes it.
+        x : as in `update`
 
         Returns
         -------

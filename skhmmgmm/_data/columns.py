@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 from skhmmgmm._runtime.arrays import is_dask, to_numpy
 
 _TIMES = datetime.date, datetime.timedelta, np.datetime64, np.timedelta64
-_POLARS_KINDS = {"Float64": "f", "Float32": "f", "Int64": "i", "Int32": "i"}
+# The NumPy kinds of Polars' dtypes, by name; NumPy has no integers of 128 bits.
+_POLARS_KINDS = {"Float64": "f", "Float32": "f"} | {
+    f"{name}{bits}": name[0].lower() for name in ("Int", "UInt") for bits in (8, 16, 32, 64)
+}
 
 
 def is_frame(values: Any) -> bool:
@@ -32,7 +35,7 @@ def is_plain_number(dtype: Any) -> bool:
     """Tell if a frame's `to_numpy` gives numbers for columns of this type."""
     if isinstance(dtype, np.dtype):
         return dtype.kind in "iuf"
-    return type(dtype).__name__ in _POLARS_KINDS
+    return type(dtype).__name__ in ("Float64", "Float32", "Int64", "Int32")  # of Polars
 
 
 def by_position(values: Any) -> Any:

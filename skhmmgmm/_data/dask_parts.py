@@ -15,7 +15,7 @@ from skhmmgmm._data.columns import as_array, factorize
 from skhmmgmm._data.table import Table
 
 # Some rows of "X" and of what goes beside it, such as "y". None and scalars stand for all.
-Piece: TypeAlias = dict[str, Any]
+Piece: TypeAlias = dict[Any, Any]
 
 
 def take(values: Any, rows: slice | NDArray[np.intp]) -> Any:
@@ -38,7 +38,6 @@ def _pruned(column: Any) -> Any:
 
 
 def concat(slices: list[Any]) -> Any:
-    """Put slices of one kind end to end."""
     if len(slices) == 1:
         return slices[0]
     if hasattr(slices[0], "iloc"):
@@ -50,8 +49,18 @@ def concat(slices: list[Any]) -> Any:
     return np.concat(list(map(as_array, slices)))
 
 
+def rows_of(piece: Piece, rows: slice | NDArray[np.intp]) -> Piece:
+    return {name: take(each, rows) if np.ndim(each) else each for name, each in piece.items()}
+
+
+def scattered(piece: Piece, destinations: NDArray) -> dict[int, Piece]:
+    """Cut a piece by the partition that each of its rows is to reach."""
+    order = destinations.argsort(kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(destinations.take(order))) + 1)
+    return {int(destinations[rows[0]]): rows_of(piece, rows) for rows in groups}
+
+
 def joined(pieces: list[Piece]) -> Piece:
-    """Put pieces end to end."""
     return {
         name: concat([piece[name] for piece in pieces]) if np.ndim(values) else values
         for name, values in pieces[0].items()
@@ -68,16 +77,7 @@ def by_sequence(ids: list[int], count: int, piece: Piece) -> dict[int, Piece]:
         codes, values = factorize(table.column(position))
         keys = np.append(_hash_keys(values), 0.0) + 0.0  # for missing ids, and -0.0
         hashes = hashes * np.uint64(31) + hash_array(keys).take(codes)
-    destinations = (hashes % np.uint64(count)).astype(np.min_scalar_type(count))
-    order = destinations.argsort(kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(destinations.take(order))) + 1)
-    return {
-        int(destinations[rows[0]]): {
-            name: take(values, rows) if np.ndim(values) else values
-            for name, values in piece.items()
-        }
-        for rows in groups
-    }
+    return scattered(piece, (hashes % np.uint64(count)).astype(np.min_scalar_type(count)))
 
 
 def _hash_keys(ids: NDArray) -> NDArray[np.float64]:

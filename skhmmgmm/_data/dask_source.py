@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from skhmmgmm._backends.devices import Partitions, partitions_of
+from skhmmgmm._data import dask_parts
 from skhmmgmm._data.columns import as_array
-from skhmmgmm._data.dask_parts import Piece, by_sequence, concat, joined, take
+from skhmmgmm._data.dask_parts import Piece, take
 from skhmmgmm._data.part import NO_WEIGHT, Part
 from skhmmgmm._data.table import Table
 from skhmmgmm._runtime.arrays import Array, is_dask, to_numpy
@@ -22,19 +23,11 @@ _LONGEST_PARTITION = 2**40
 
 
 class DaskSource:
-    """A `Source` of partitions. What goes beside X is matched by position, as in memory.
-
-    Parameters
-    ----------
-    X : Dask array or DataFrame
-    stacks : bool
-        Whether X may be a stack.
-    beside : dict of Dask collections, data in memory, scalars or None
-    """
+    """A `Source` of partitions. What goes beside X is matched by position, as in memory."""
 
     def __init__(self, X: Any, stacks: bool, beside: dict[str, Any]) -> None:
         X = _by_rows("X", X)
-        self.header = Table(stand_in(X), stacks)
+        self.header = Table(_stand_in(X), stacks)
         self._is_weighted, self._is_shuffled = beside.get("sample_weight") is not None, False
         self._pieces, self._lengths, self._firsts = _aligned(X, beside)
         self._parts = self._pieces.map(_as_part)
@@ -42,8 +35,8 @@ class DaskSource:
     def grouped(self, ids: list[int], keep: bool = False) -> Self:
         if len(self._firsts) == 1:
             return self
-        source, split = copy(self), partial(by_sequence, ids, len(self._firsts))
-        pieces = self._pieces.exchanged(split, joined)
+        source, split = copy(self), partial(dask_parts.by_sequence, ids, len(self._firsts))
+        pieces = self._pieces.exchanged(split, dask_parts.joined)
         source._pieces, source._is_shuffled = pieces.kept() if keep else pieces, True
         source._parts = source._pieces.map(_as_part)
         return source
@@ -61,13 +54,17 @@ class DaskSource:
         self._require_rows(kept.map(type).present())
         return kept
 
-    def per_row(self, function: Any, example: Any, random: Any = None) -> list[Array]:
+    def per_row(self, function: Any, device: str, random: Any = None) -> list[Array]:
         count, steps = len(self._firsts), self.header.leading[1:]
         seeds = [None] * count if random is None else random.integers(2**63, size=count)
-        results = self._parts.map(partial(_results, function, self._is_shuffled), seeds)
+        results = self._parts.map(partial(_results, function, device), seeds)
         if self._is_shuffled:
             results = results.exchanged(partial(_by_origin, self._firsts), _in_order)
-        likes = (np.empty((0, *steps, *array.shape[1:]), array.dtype) for array in example())
+        # Lazy results must declare their dtypes and shapes, which one row of zeros shows.
+        row = self.header.values[:1]
+        first = Part(Table(row[None] if steps else row, stacks=True))
+        example = function(first, "cpu", random and np.random.default_rng(0))
+        likes = (np.empty((0, *steps, *array.shape[1:]), array.dtype) for array in example)
         return [results.array(place, like, self._lengths) for place, like in enumerate(likes)]
 
     def _require_rows(self, results: list[Any]) -> list[Any]:
@@ -83,32 +80,30 @@ def _aligned(X: Any, beside: dict[str, Any]) -> tuple[Partitions, Any, NDArray[n
     """Cut everything where X is cut; also return the lengths, if known, and first rows."""
     lazy = {name: _by_rows(name, values) for name, values in beside.items() if is_dask(values)}
     given = {name: _sliceable(values) for name, values in beside.items() if name not in lazy}
-    in_memory = {name: values for name, values in given.items() if np.ndim(values)}
+    in_memory = {name: [len(values)] for name, values in given.items() if np.ndim(values)}
     sources = dict(zip(["X", *lazy], partitions_of(X, *lazy.values()), strict=True))
     lengths = {name: _known_lengths(values) for name, values in {"X": X, **lazy}.items()}
     if lazy or in_memory:
         lengths |= _count_rows({n: p for n, p in sources.items() if lengths[n] is None})
-        _check_lengths(lengths | {name: [len(values)] for name, values in in_memory.items()})
+        _check_lengths(lengths | in_memory)
     borders = np.cumsum([0, *(lengths["X"] or [_LONGEST_PARTITION] * len(sources["X"].keys))])
 
     ends = {name: np.cumsum(lengths[name]) for name in lazy}
     tasks = []
     for key, first, last in zip(sources["X"].keys, borders, borders[1:], strict=False):
-        sliced = {name: take(values, slice(first, last)) for name, values in in_memory.items()}
         cuts = [
             (name, sources[name].keys[number], cut)
             for name in lazy
             for number, cut in _overlaps(ends[name], first, last)
         ]
-        ready = given | sliced | {"rows": first}
+        ready = dask_parts.rows_of(given, slice(first, last)) | {"rows": first}
         assemble = partial(_piece, getattr(X, "columns", None), ready, cuts)
         tasks.append((assemble, [key, *(key for _, key, _ in cuts)]))
     return sources["X"].regrouped(tasks), lengths["X"], borders[:-1]
 
 
-def stand_in(X: Any) -> Any:
+def _stand_in(X: Any) -> Any:
     """Return zeros in memory with the columns of a Dask X."""
-    X = _by_rows("X", X)
     if _is_dask_frame(X) and X.ndim == 2:
         import pandas as pd
 
@@ -165,12 +160,8 @@ def _count_rows(sources: dict[str, Partitions]) -> dict[str, list[int]]:
     if not sources:
         return {}
     keys = [key for source in sources.values() for key in source.keys]
-    counts = iter(next(iter(sources.values()))._replace(keys=keys).map(_n_rows).compute())
-    return {name: [next(counts) for _ in source.keys] for name, source in sources.items()}
-
-
-def _n_rows(values: Any) -> int:
-    return int(values.shape[0])
+    shapes = iter(next(iter(sources.values()))._replace(keys=keys).map(np.shape).compute())
+    return {name: [next(shapes)[0] for _ in source.keys] for name, source in sources.items()}
 
 
 def _check_lengths(lengths: dict[str, Any]) -> None:
@@ -203,7 +194,9 @@ def _piece(columns: Any, ready: Piece, cuts: list[Any], X: Any, *lazy: Any) -> P
     for (name, _, cut), values in zip(cuts, lazy, strict=True):
         slices.setdefault(name, []).append(take(values, cut))
     numbers = {"rows": ready["rows"] + np.arange(X.shape[0])}
-    return ready | numbers | {name: concat(values) for name, values in slices.items()}
+    return (
+        ready | numbers | {name: dask_parts.concat(values) for name, values in slices.items()}
+    )
 
 
 def _as_part(piece: Piece) -> Part | None:
@@ -215,23 +208,18 @@ def _as_part(piece: Piece) -> Part | None:
     return Part(Table(piece["X"], stacks=True), **beside)
 
 
-def _results(function: Any, is_shuffled: bool, part: Part, seed: int | None) -> list[Any]:
-    arrays = function(part, None if seed is None else np.random.default_rng(seed))
-    arrays = [part.table.unflattened(to_numpy(array)) for array in arrays]
-    return [part.rows, *arrays] if is_shuffled else arrays
+def _results(function: Any, device: str, part: Part, seed: int | None) -> Piece:
+    """Return a function's arrays under their places, beside the numbers of their "rows"."""
+    arrays = function(part, device, None if seed is None else np.random.default_rng(seed))
+    results = (part.table.unflattened(to_numpy(array)) for array in arrays)
+    return {"rows": part.rows} | dict(enumerate(results))
 
 
-def _by_origin(firsts: NDArray[np.int64], arrays: list[NDArray]) -> dict[int, list[NDArray]]:
-    """Cut results, led by their rows' numbers, by the partition that the rows came from."""
-    rows = arrays[0]  # ascending, since pieces are joined in their senders' order
-    borders = np.append(rows.searchsorted(firsts), len(rows))
-    return {
-        int(origin): [array[borders[origin] : borders[origin + 1]] for array in arrays]
-        for origin in np.flatnonzero(np.diff(borders))
-    }
+def _by_origin(firsts: NDArray[np.int64], results: Piece) -> dict[int, Piece]:
+    rows: NDArray[np.int64] = results["rows"]
+    return dask_parts.scattered(results, firsts.searchsorted(rows, "right") - 1)
 
 
-def _in_order(pieces: list[list[NDArray]]) -> list[NDArray]:
-    rows, *arrays = map(np.concatenate, zip(*pieces, strict=True))
-    order = rows.argsort(kind="stable")
-    return [array[order] for array in arrays]
+def _in_order(pieces: list[Piece]) -> Piece:
+    results = dask_parts.joined(pieces)
+    return dask_parts.rows_of(results, results["rows"].argsort(kind="stable"))

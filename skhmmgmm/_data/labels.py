@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skhmmgmm._data.columns import Factors, as_column, factorize, is_missing, objects
-from skhmmgmm._data.limits import MOST_CLASSES
 from skhmmgmm._data.ordering import Order
 from skhmmgmm._data.targets import FILLED_IN, NOT_SHIFTED
 
+MOST_CLASSES = 100_000
 # So many distinct values pass for classes, however they lie.
 _FEW_CLASSES = 20
 
@@ -85,13 +85,11 @@ class Labels:
         codes = np.array([*mapping.values(), *[np.nan] * len(markers)], np.float64)
         return {"values": objects([*mapping, *markers]), "codes": codes}
 
-    def identity_history(self) -> dict[str, Any]:
-        """Return the map of a column that holds y's values as they are."""
-        return {"values": self.classes, "codes": np.arange(len(self.classes), dtype=float)}
-
     def encode_history(self, previous: Any, history: dict[str, Any]) -> NDArray:
         """Return the targets that previous-label values stand for."""
-        known = dict(zip(history["values"].tolist(), history["codes"], strict=True))
+        known = self._codes
+        if history:
+            known = dict(zip(history["values"].tolist(), history["codes"], strict=True))
         try:
             return _recode(factorize(previous), known)
         except ValueError as error:

@@ -63,12 +63,7 @@ def evenly_spread(length: int) -> NDArray[np.intp]:
 class Timeline:
     """Rows sorted by sequence and time, whose gaps are not yet judged.
 
-    Parameters
-    ----------
-    ids : list of columns
-    column : column
-        The times as the user holds them, for messages.
-    times : Times
+    `ids` and `column` are the id and time columns as the user holds them.
     """
 
     def __init__(self, ids: list[Any], column: Any, times: Times) -> None:

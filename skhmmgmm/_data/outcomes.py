@@ -87,11 +87,9 @@ class Outcomes:
                 return {"scale": float(scale), "shift": float(shift)}
         raise ValueError(NOT_SHIFTED)
 
-    def identity_history(self) -> dict[str, Any]:
-        return {"scale": 1.0, "shift": 0.0}
-
     def encode_history(self, previous: Any, history: dict[str, Any]) -> NDArray:
-        values = _finite(previous, _PREVIOUS) * history["scale"] + history["shift"]
+        scale, shift = history.get("scale", 1.0), history.get("shift", 0.0)
+        values = _finite(previous, _PREVIOUS) * scale + shift
         if self._support.is_integer:  # undo the rounding of a change of units
             whole = values.round()
             values = np.where(np.abs(values - whole) < 1e-4 * (1 + abs(whole)), whole, values)

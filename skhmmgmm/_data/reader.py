@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 from skhmmgmm._backends.hmm import Sequences
 from skhmmgmm._data.columns import as_column, by_position
 from skhmmgmm._data.labels import Labels
-from skhmmgmm._data.ordering import Order
+from skhmmgmm._data.ordering import Order, Timeline
 from skhmmgmm._data.outcomes import Outcomes
 from skhmmgmm._data.schema import Schema, order_rows, sort_rows
 from skhmmgmm._data.table import Table
 from skhmmgmm._data.targets import column_names, stack_columns, target_columns
-from skhmmgmm._runtime.arrays import Array
 
 # How much of X a result needs: the features, also their order, or also the past targets.
 Needs = Literal["inputs", "order", "history"]
@@ -27,11 +26,7 @@ class Reader:
 
     Each output has a codec, which turns it into targets: real numbers, with NaN where y is
     missing. The codec's history is a plain dict that maps a previous-label column to them.
-
-    Parameters
-    ----------
-    schema : Schema
-    family : object with `support` and `name`, or None if the outputs are labels
+    `family` is None if the outputs are labels.
     """
 
     def __init__(self, schema: Schema, family: Any) -> None:
@@ -43,28 +38,22 @@ class Reader:
         )
 
     def sequences(
-        self, table: Table, y: Any, needs: Needs = "history", order: Order | None = None
+        self, table: Table, y: Any, needs: Needs = "history", timeline: Timeline | None = None
     ) -> Sequences:
-        """Read X, whose `order` may be known, and y; without y, `previous_label_col`."""
+        """Read X, which may be sorted already, and y; without y, `previous_label_col`."""
         schema = self.schema
         matrix, columns, _ = table.numbers(schema["features"], allow_missing=False)
         if needs == "inputs":
             order = Order(None, np.array([0, table.n_rows]))
-        elif order is None:
-            order = order_rows(table, sort_rows(table, schema), schema)
+        else:
+            order = order_rows(table, timeline or sort_rows(table, schema), schema)
         if y is not None:
             targets = self.targets(table, y)
         elif schema["previous"] and needs == "history":
             targets = self._past_targets(table, order)
-        else:
-            targets = self._no_targets(table.n_rows)
+        else:  # all missing, in no memory
+            targets = np.ndarray((table.n_rows, len(self.codecs)), float, _NAN, strides=(0, 0))
         return Sequences(matrix, columns, targets, *order)
-
-    def example(self) -> Sequences:
-        """Return one row of zeros with no targets."""
-        n_features = len(self.schema["features"])
-        X, columns = np.zeros((1, n_features)), np.arange(n_features)
-        return Sequences(X, columns, self._no_targets(1), None, np.arange(2))
 
     def columns(self, table: Table, y: Any) -> list[Any]:
         """Return y's columns as the user holds them."""
@@ -89,9 +78,6 @@ class Reader:
             targets[earlier, output] = self.codecs[output].encode_history(values, history)
         return targets
 
-    def _no_targets(self, n_rows: int) -> NDArray[np.float64]:
-        return np.ndarray((n_rows, len(self.codecs)), np.float64, _NAN, strides=(0, 0))
-
     def decode(self, targets: list[NDArray]) -> NDArray:
         """Turn each output's targets into y."""
         columns = [codec.decode(t) for codec, t in zip(self.codecs, targets, strict=True)]
@@ -100,11 +86,3 @@ class Reader:
         if len({column.dtype.kind for column in columns}) > 1:
             columns = [column.astype(object) for column in columns]
         return np.stack(columns, axis=1)
-
-    def split(self, proba: Array) -> list[Array]:
-        """Cut apart the outputs' class probabilities, which lie side by side."""
-        outputs, first = [], 0
-        for classes in self.schema["classes"]:
-            outputs.append(proba[..., first : first + len(classes)])
-            first += len(classes)
-        return outputs

@@ -5,11 +5,12 @@ from typing import Any, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from skhmmgmm._data.limits import MOST_COLUMNS
 from skhmmgmm._data.ordering import Order, Timeline
 from skhmmgmm._data.table import Table
 from skhmmgmm._data.times import read_times
+from skhmmgmm._runtime.arrays import Array
 
+MOST_COLUMNS = 2**21
 PARTS = "start", "transition", "emission"
 DECLARE_ORDER = (
     "Declare the order with time_col (and sequence_col for several sequences), or pass "
@@ -18,42 +19,24 @@ DECLARE_ORDER = (
 
 
 class Schema(TypedDict):
-    """All that a fitted HMM knows of its data. It is stored, so it holds only plain values.
+    """All that a fitted HMM knows of its data. It is stored, so it holds only plain values."""
 
-    Attributes
-    ----------
-    form : {"table", "stack", "bare", "any"}
-        What X was in `fit`; "any" if the model was given its parameters and no time column.
-    ids, time, previous, features
-        Positions of columns in X.
-    parts : list of three arrays
-        The places in `features` of the inputs of each of `PARTS`.
-    gaps : {"raise", "split", "ignore"}
-    step, time_kind
-        The time step and `Times.kind`; None if no times were seen.
-    n_outputs, has_output_axis
-        The number of y's columns, and whether results have an axis for them.
-    output_names : list of str
-        Empty unless y was a frame.
-    classes : list of arrays
-        Each output's sorted labels; empty if the outputs are numbers.
-    history : list of dicts
-        How each `previous` column maps to its output.
-    """
-
+    # What X was in `fit`: "table", "stack" or "bare". It is "any" if the model was given
+    # its parameters and no time column.
     form: str
-    ids: list[int]
+    ids: list[int]  # these four are positions of columns in X
     time: list[int]
     previous: list[int]
     features: NDArray[np.intp]
-    parts: list[NDArray[np.intp]]
+    parts: list[NDArray[np.intp]]  # the places in `features` of each of `PARTS`' inputs
     gaps: str
-    step: float | None
+    step: float | None  # the time step and `Times.kind`; None if no times were seen
     time_kind: str | None
     n_outputs: int
     has_output_axis: bool
-    output_names: list[str]
-    classes: list[NDArray]
+    output_names: list[str]  # empty unless y was a frame
+    classes: list[NDArray]  # each output's sorted labels; empty if the outputs are numbers
+    # How each `previous` column maps to its output; an empty dict if it holds y's values.
     history: list[dict[str, Any]]
 
 
@@ -110,7 +93,7 @@ def declare_schema(parameters: dict[str, Any], table: Table, form: str | None = 
         has_output_axis=False,
         output_names=[],
         classes=[],
-        history=[],
+        history=[{} for _ in previous],
     )
 
 
@@ -122,6 +105,22 @@ def set_outputs(schema: Schema, n_outputs: int, has_axis: bool, classes: list[ND
             f"{n_outputs} outputs. Name one column for each output."
         )
     schema.update({"n_outputs": n_outputs, "has_output_axis": has_axis, "classes": classes})
+
+
+def split_classes(proba: Array, schema: Schema) -> list[Array]:
+    """Cut apart the outputs' class probabilities, which lie side by side."""
+    outputs, first = [], 0
+    for classes in schema["classes"]:
+        outputs.append(proba[..., first : first + len(classes)])
+        first += len(classes)
+    return outputs
+
+
+def like_y(means: Array, schema: Schema) -> Any:
+    """Arrange means, whose last axis holds all the outputs, as y's outputs were in `fit`."""
+    if schema["classes"]:
+        return split_classes(means, schema) if schema["has_output_axis"] else means
+    return means if schema["has_output_axis"] else means[..., 0]
 
 
 def sort_rows(table: Table, schema: Schema) -> Timeline | None:

@@ -10,7 +10,7 @@ from copy import copy
 from typing import Any, Self
 
 from skhmmgmm._backends.devices import like_input
-from skhmmgmm._data.dask_source import DaskSource, stand_in
+from skhmmgmm._data.dask_source import DaskSource
 from skhmmgmm._data.part import Part
 from skhmmgmm._data.table import Table
 from skhmmgmm._runtime.arrays import Array, is_dask
@@ -19,10 +19,7 @@ from skhmmgmm._runtime.arrays import Array, is_dask
 class Source:
     """Data in memory, as one part. `DaskSource` has the same methods for many.
 
-    Attributes
-    ----------
-    header : Table
-        Has X's columns; for Dask, none of its values.
+    The `header` is a table with X's columns; for Dask, with none of its values.
     """
 
     def __init__(self, X: Any, stacks: bool, beside: dict[str, Any]) -> None:
@@ -51,14 +48,12 @@ class Source:
         """
         return function(self._part)
 
-    def per_row(self, function: Any, example: Any, random: Any = None) -> list[Array]:
+    def per_row(self, function: Any, device: str, random: Any = None) -> list[Array]:
         """Return arrays in the order and shape of X's rows, held as X is: lazy for Dask.
 
-        `function(part, random)` returns arrays with an entry for each row of the part's
-        table. `example()` returns such arrays for any rows, since lazy results must declare
-        their dtypes and shapes beforehand.
+        `function(part, device, random)` returns arrays with an entry for each of its rows.
         """
-        arrays = function(self._part, random)
+        arrays = function(self._part, device, random)
         return [like_input(self.header.unflattened(array), self._X) for array in arrays]
 
 
@@ -66,8 +61,3 @@ def open_source(X: Any, stacks: bool = False, **beside: Any) -> Source:
     """Wrap X and `Part`'s y, sample_weight or known_states; `stacks` allows a 3-D X."""
     kind: Any = DaskSource if is_dask(X) else Source
     return kind(X, stacks, beside)
-
-
-def header_of(X: Any, stacks: bool = False) -> Table:
-    """Return a table with X's columns, without computing a Dask X."""
-    return Table(stand_in(X) if is_dask(X) else X, stacks)

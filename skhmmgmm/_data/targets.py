@@ -8,10 +8,10 @@ from scipy import sparse
 
 from skhmmgmm._backends.hmm import Sequences
 from skhmmgmm._data.columns import as_column, as_numbers, by_position, is_frame
-from skhmmgmm._data.limits import MOST_OUTPUTS
 from skhmmgmm._data.part import Part
 from skhmmgmm._model.paths import first_forbidden
 
+MOST_OUTPUTS = 1000
 NOT_SHIFTED = (
     "previous_label_col does not match y shifted by one row within each sequence. A "
     "column that holds the row's own label would leak it into the prediction. Build it "

@@ -12,17 +12,12 @@ from numpy.typing import NDArray
 
 from skhmmgmm._backends.hmm import Sequences
 from skhmmgmm._data import labels
-from skhmmgmm._data.ordering import Intervals, Timeline, median_step
+from skhmmgmm._data.ordering import Intervals, median_step
 from skhmmgmm._data.part import Part
 from skhmmgmm._data.reader import Reader
 from skhmmgmm._data.schema import Schema, order_rows, set_outputs, sort_rows
 from skhmmgmm._data.source import Source
 from skhmmgmm._data.targets import target_columns, with_known_states
-
-
-class _SortedPart(NamedTuple):
-    part: Part
-    timeline: Timeline | None
 
 
 class _Summary(NamedTuple):
@@ -48,8 +43,8 @@ def sorted_parts(source: Source, schema: Schema) -> Source:
     return whole_sequences(source, schema, keep=True).map(partial(_sort, schema))
 
 
-def _sort(schema: Schema, part: Part) -> _SortedPart:
-    return _SortedPart(part, sort_rows(part.table, schema))
+def _sort(schema: Schema, part: Part) -> Part:
+    return part._replace(timeline=sort_rows(part.table, schema))
 
 
 def learn_schema(parts: Source, declared: Schema, family: Any, classes: Any) -> Schema:
@@ -90,8 +85,8 @@ def learn_schema(parts: Source, declared: Schema, family: Any, classes: Any) -> 
     return schema
 
 
-def _summarise(declared: Schema, finds_classes: bool, sorted_part: _SortedPart) -> _Summary:
-    part, timeline = sorted_part
+def _summarise(declared: Schema, finds_classes: bool, part: Part) -> _Summary:
+    timeline = part.timeline
     order = order_rows(part.table, None, declared) if timeline is None else timeline.order
     columns, has_output_axis = target_columns(part.y, part.table.leading)
     return _Summary(
@@ -105,13 +100,10 @@ def _summarise(declared: Schema, finds_classes: bool, sorted_part: _SortedPart) 
     )
 
 
-def _summarise_history(reader: Reader, sorted_part: _SortedPart) -> list[Any]:
-    part, timeline = sorted_part
-    earlier, later = order_rows(part.table, timeline, reader.schema).successive_rows()
-    previous, targets = (
-        reader.previous_values(part.table, later),
-        reader.targets(part.table, part.y).T,
-    )
+def _summarise_history(reader: Reader, part: Part) -> list[Any]:
+    earlier, later = order_rows(part.table, part.timeline, reader.schema).successive_rows()
+    previous = reader.previous_values(part.table, later)
+    targets = reader.targets(part.table, part.y).T
     return [
         codec.summarise_history(values, column[earlier], column[later])
         for codec, values, column in zip(reader.codecs, previous, targets, strict=True)
@@ -123,14 +115,12 @@ def keep_sequences(parts: Source, reader: Reader, mask: NDArray[np.bool_]) -> An
     return parts.keep(partial(_read, reader, mask), _in_order)
 
 
-def _read(reader: Reader, mask: NDArray[np.bool_], sorted_part: _SortedPart) -> Sequences:
-    part, timeline = sorted_part
-    order = order_rows(part.table, timeline, reader.schema)
-    return with_known_states(reader.sequences(part.table, part.y, order=order), part, mask)
+def _read(reader: Reader, mask: NDArray[np.bool_], part: Part) -> Sequences:
+    sequences = reader.sequences(part.table, part.y, timeline=part.timeline)
+    return with_known_states(sequences, part, mask)
 
 
 def _in_order(sequences: Sequences) -> Sequences:
-    X, columns, targets, rows, offsets = sequences
-    return (
-        sequences if rows is None else Sequences(X[rows], columns, targets[rows], None, offsets)
-    )
+    if (rows := sequences.order) is None:
+        return sequences
+    return sequences._replace(X=sequences.X[rows], targets=sequences.targets[rows], order=None)

@@ -1,8 +1,6 @@
-"""The base class of both HMM estimators: it checks parameters, and delegates."""
+"""The base class of both HMM estimators: their public methods, which delegate."""
 
-import fnmatch
 from abc import ABCMeta, abstractmethod
-from copy import deepcopy
 from functools import partial
 from typing import Any, Self
 
@@ -13,24 +11,19 @@ from sklearn.callback import CallbackSupportMixin
 from sklearn.utils.validation import check_is_fitted
 
 from skhmmgmm._backends.devices import hold_sequences
-from skhmmgmm._backends.hmm import HMMData, TableOutput
 from skhmmgmm._data import training
-from skhmmgmm._data.reader import Reader
-from skhmmgmm._data.schema import DECLARE_ORDER, Schema, declare_schema
-from skhmmgmm._data.source import Source, header_of, open_source
-from skhmmgmm._data.targets import column_names, output_names, require_y
-from skhmmgmm._data.times import GAP_POLICIES
+from skhmmgmm._data.reader import Needs, Reader
+from skhmmgmm._data.schema import Schema
+from skhmmgmm._data.source import Source, open_source
+from skhmmgmm._data.targets import output_names, require_y
 from skhmmgmm._estimator import checks
 from skhmmgmm._estimator.coef_table import coef_table
-from skhmmgmm._estimator.hmm_checks import check_mask, check_start
-from skhmmgmm._estimator.hmm_fit import check_search, fit_parameters
-from skhmmgmm._estimator.hmm_given import count_given_states, given_attributes
-from skhmmgmm._estimator.hmm_inference import FittedHMM, RowMethod, require_transitions
+from skhmmgmm._estimator.hmm_fit import fit_hmm
+from skhmmgmm._estimator.hmm_given import given_model
+from skhmmgmm._estimator.hmm_inference import FittedHMM, require_transitions
 from skhmmgmm._estimator.hmm_model import core_model, family_of, fitted_mask
 from skhmmgmm._estimator.hmm_stored import upgraded
-from skhmmgmm._estimator.progress import callback_data
 from skhmmgmm._runtime.arrays import Array, add_up
-from skhmmgmm.exceptions import NoTransitionsWarning
 
 
 class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
@@ -86,85 +79,46 @@ class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
         -------
         self
         """
-        require_y(self, y)
-        mask = check_mask(self.n_components, self.transition_mask)
-        check_search(self)
-        checks.check_integer("verbose", self.verbose, 0)
-        is_warm = checks.check_choice("warm_start", self.warm_start, (True, False))
-        is_warm = is_warm and self.__sklearn_is_fitted__()
-        earlier = dict(vars(self)) if is_warm else None
-        identity = self._identity(len(self.start_intercept_)) if is_warm else None
-
-        data = self._learn_data(X, y, known_states, mask, reset=not is_warm)
-        if is_warm and identity != self._identity(len(mask)):
-            raise ValueError(
-                "The states, features, classes or outputs changed since the last fit, so "
-                "it cannot be continued. Restore them, or use warm_start=False."
-            )
-        self._settings["start"], start = check_start(self.start, mask, self._schema)
-        for name in fnmatch.filter(vars(self), "emission_*_"):  # families have different ones
-            delattr(self, name)
-        callbacks, has_known = callback_data(self, X, y, params), known_states is not None
-        fit_parameters(self, data, mask, start, has_known, earlier, callbacks)
-        if self._schema["form"] == "bare" and len(mask) > 1:
-            checks.warn(
-                "X is a bare table, so its rows count as independent and no transitions "
-                f"were learned: the model is a mixture of regressions. {DECLARE_ORDER}",
-                NoTransitionsWarning,
-            )
+        fit_hmm(self, X, y, known_states, params)
         return self
 
-    def _learn_data(self, X: Any, y: Any, known: Any, mask: NDArray, reset: bool) -> HMMData:
-        """Learn what X's columns and y are, and hand them to a core."""
-        self._take_settings()
-        names = column_names(y, [] if reset else self._schema["output_names"])
-        source = open_source(X, stacks=True, y=y, known_states=known)
-        source.header.check_columns(self, reset)
-        declared = declare_schema(self.get_params(deep=False), source.header)
-        declared["output_names"] = names
-        parts = training.sorted_parts(source, declared)
-        family, classes = (
-            family_of(self._settings),
-            getattr(self, "classes", None),
-        )
-        self._schema = training.learn_schema(parts, declared, family, classes)
-        self._describe_outputs()
-        return hold_sequences(training.keep_sequences(parts, self._reader(), mask), self.device)
-
-    def _take_settings(self) -> None:
-        checks.check_choice("gaps", self.gaps, GAP_POLICIES)
-        alpha = checks.check_real("alpha", self.alpha)
-        self._settings = self._emission_settings() | {"alpha": alpha}
-
-    def _describe_outputs(self) -> None:
-        self.n_outputs_ = self._schema["n_outputs"]
-        if classes := self._schema["classes"]:
-            self.classes_ = list(classes) if self._schema["has_output_axis"] else classes[0]
-
-    def _identity(self, n_states: int) -> list[Any]:
-        """Return what must stay the same for a fit to be continued."""
-        schema, settings = self._schema, self._settings
-        arrays = [schema["features"][part] for part in schema["parts"]] + schema["classes"]
-        sizes = [n_states, schema["n_outputs"], settings["family"], settings["covariance_type"]]
-        return sizes + [array.tolist() for array in arrays]
-
     @classmethod
-    def _from_arrays(cls, X: Any, given: dict[str, Any], parameters: dict[str, Any]) -> Self:
-        for name in fnmatch.filter(parameters, "emission_*"):
-            if name != "emission_features":  # a family's further array
-                given[name] = parameters.pop(name)
-        model = cls(**count_given_states(given) | parameters)
-        mask = check_mask(model.n_components, model.transition_mask)
-        header = header_of(X, stacks=True)
-        header.check_columns(model, reset=True)
-        model._take_settings()
-        model._schema = declare_schema(model.get_params(deep=False), header, "any")
-        for name, value in given_attributes(model, given, mask).items():
-            setattr(model, name, value)
-        model._describe_outputs()
-        if model._schema["previous"]:
-            model._schema["history"] = [c.identity_history() for c in model._reader().codecs]
-        return model
+    def from_parameters(
+        cls,
+        X: Any,
+        *,
+        start_intercept: Any = None,
+        start_coef: Any = None,
+        transition_intercept: Any = None,
+        transition_coef: Any = None,
+        emission_intercept: Any = None,
+        emission_coef: Any = None,
+        emission_covariance: Any = None,
+        **parameters: Any,
+    ) -> Self:
+        """Make a fitted model from its coefficients.
+
+        Parameters
+        ----------
+        X : table or stack
+            Only fixes the columns.
+        start_intercept, start_coef, transition_intercept, transition_coef, \
+                emission_intercept, emission_coef : array-like, default=None
+            Shaped like the fitted attributes; one that is left out is zero. With no
+            inputs, the intercepts of states and labels are log-probabilities, and may be
+            -inf. Labels follow the order of `classes`, which is 0..C-1 by default.
+        emission_covariance : array-like, default=None
+            Shaped like the fitted attribute; only for a regressor's Gaussian family,
+            which needs it.
+        **parameters
+            Any of the constructor's. `n_components` follows from the arrays.
+
+        Returns
+        -------
+        model : an estimator of this class
+            With one output, it takes and gives a 1-D y.
+        """
+        return given_model(cls, X, dict(locals()), parameters)
 
     def _reader(self) -> Reader:
         return Reader(self._schema, family_of(self._settings))
@@ -180,16 +134,21 @@ class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
         source.header.check_columns(self, reset=False)
         return source
 
-    def _per_row(self, X: Any, y: Any, method: RowMethod, *arguments: Any) -> Array:
-        source = training.whole_sequences(self._open(X, y=y), self._schema)
-        return self._fitted().per_row(source, "history", method, *arguments)
+    def _per_row(
+        self, X: Any, y: Any, method: Any, *arguments: Any, needs: Needs = "history"
+    ) -> Array:
+        """Return what a method of `FittedHMM` finds for each row of X."""
+        source = self._open(X, y=y)
+        if needs != "inputs":
+            source = training.whole_sequences(source, self._schema)
+        function = partial(self._fitted().apply, needs, method, arguments)
+        return source.per_row(function, self.device)[0]
 
-    def _tables(self, X: Any, output: TableOutput) -> Array:
-        source = self._open(X)
-        return self._fitted().per_row(source, "inputs", FittedHMM.tables, output)
+    def _tables(self, X: Any, output: str) -> Array:
+        return self._per_row(X, None, FittedHMM.tables, output, needs="inputs")
 
     def _tallies(self, X: Any, y: Any, method: Any, sample_weight: Any = None) -> list[Any]:
-        """Return what a method of `FittedHMM` finds for each part of the data."""
+        """Return `method(fitted, part)` for each part of the data."""
         require_y(self, y)
         source = self._open(X, y=y, sample_weight=sample_weight)
         tally = partial(method, self._fitted())
@@ -203,17 +162,12 @@ class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
         check_is_fitted(self)
         require_transitions(self._schema, len(self.start_intercept_))
 
-    def _copy_for_stream(self) -> Self:
-        self._require_transitions()
-        return deepcopy(self).set_callbacks()
-
     def log_likelihood(self, X: Any, y: Any, *, per_row: bool = False) -> Any:
         """Return the log-likelihood of y given X.
 
         Parameters
         ----------
-        X : table or stack
-        y : array-like of shape (n_rows,) or (n_sequences, n_steps)
+        X, y : as in `fit`
         per_row : bool, default=False
             Whether to return log P(y_t | the past) for each row instead of the total.
 
@@ -232,8 +186,7 @@ class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
 
         Parameters
         ----------
-        X : table or stack
-        y : array-like of shape (n_rows,) or (n_sequences, n_steps), default=None
+        X, y : as in `fit`, but y may be None
         kind : {"predicted", "filtered", "smoothed"}
             Given y before the row, through the row, or all of y. Only "predicted" is
             free of the row's own y, and so safe as a feature for predicting it.
@@ -250,8 +203,7 @@ class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
 
         Parameters
         ----------
-        X : table or stack
-        y : array-like of shape (n_rows,) or (n_sequences, n_steps), default=None
+        X, y : as in `fit`, but y may be None
 
         Returns
         -------
@@ -304,7 +256,7 @@ class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
         """
         random = checks.generator(self.random_state if random_state is None else random_state)
         source = training.whole_sequences(self._open(X), self._schema)
-        y, states = self._fitted().sample(source, random)
+        y, states = source.per_row(self._fitted().draw, self.device, random)
         return y, states
 
     def aic(self, X: Any, y: Any) -> float:
@@ -312,8 +264,7 @@ class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
 
         Parameters
         ----------
-        X : table or stack
-        y : array-like of shape (n_rows,) or (n_sequences, n_steps)
+        X, y : as in `fit`
 
         Returns
         -------
@@ -326,9 +277,8 @@ class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
 
         Parameters
         ----------
-        X : table or stack
-        y : array-like of shape (n_rows,) or (n_sequences, n_steps)
-            The sample size is the number of rows in which it is not missing.
+        X, y : as in `fit`
+            The sample size is the number of rows in which y is not missing.
 
         Returns
         -------
@@ -361,9 +311,8 @@ class BaseHMM(CallbackSupportMixin, BaseEstimator, metaclass=ABCMeta):
             prior sets it.
         """
         require_y(self, y)
-        parts = training.sorted_parts(
-            self._open(X, y=y, known_states=known_states), self._schema
-        )
+        source = self._open(X, y=y, known_states=known_states)
+        parts = training.sorted_parts(source, self._schema)
         kept = training.keep_sequences(parts, self._reader(), fitted_mask(self))
         data = hold_sequences(kept, self.device, double=True)  # for differences of gradients
         outputs = output_names(y, self.n_outputs_)

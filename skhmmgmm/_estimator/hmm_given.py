@@ -1,5 +1,6 @@
-"""Checking the arrays of `from_parameters`."""
+"""Making a fitted HMM from the arrays of `from_parameters`."""
 
+import fnmatch
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,8 @@ from numpy.typing import NDArray
 from skhmmgmm._data.columns import factorize
 from skhmmgmm._data.labels import classes_for_each, sorted_classes
 from skhmmgmm._data.schema import PARTS, set_outputs
-from skhmmgmm._estimator import checks
-from skhmmgmm._estimator.hmm_checks import check_start
+from skhmmgmm._data.source import open_source
+from skhmmgmm._estimator import checks, hmm_model
 from skhmmgmm._estimator.hmm_model import plain_model
 from skhmmgmm._estimator.mixture_input import check_covariances
 from skhmmgmm._model.blocks import Block, Covariances, Regression
@@ -26,7 +27,22 @@ _RANKS = {
 }
 
 
-def count_given_states(given: dict[str, Any]) -> dict[str, int]:
+def given_model(cls: type, X: Any, given: dict[str, Any], parameters: dict[str, Any]) -> Any:
+    """Return a fitted estimator; of `given`, only the arrays of the three parts are read."""
+    for name in fnmatch.filter(parameters, "emission_*"):
+        if name != "emission_features":  # a family's further array
+            given[name] = parameters.pop(name)
+    estimator = cls(**_count_states(given) | parameters)
+    mask = hmm_model.check_mask(estimator.n_components, estimator.transition_mask)
+    header = open_source(X, stacks=True).header
+    header.check_columns(estimator, reset=True)
+    estimator._schema = hmm_model.declare(estimator, header, "any")
+    vars(estimator).update(_attributes(estimator, given, mask))
+    vars(estimator).update(hmm_model.output_attributes(estimator._schema))
+    return estimator
+
+
+def _count_states(given: dict[str, Any]) -> dict[str, int]:
     """Return `n_components` as a keyword, if an array shows it."""
     for name, rank in _RANKS.items():
         array = given[name]
@@ -37,7 +53,7 @@ def count_given_states(given: dict[str, Any]) -> dict[str, int]:
     return {}
 
 
-def given_attributes(estimator: Any, given: dict[str, Any], mask: NDArray) -> dict[str, Any]:
+def _attributes(estimator: Any, given: dict[str, Any], mask: NDArray) -> dict[str, Any]:
     """Return the fitted attributes; complete `_schema` and `_settings` from the arrays."""
     settings, n_states = estimator._settings, len(mask)
     given = {
@@ -61,7 +77,7 @@ def given_attributes(estimator: Any, given: dict[str, Any], mask: NDArray) -> di
         emitting[place] = {name: array[:, order] for name, array in emitting[place].items()}
 
     mask = moves["transition_intercept_"] > -np.inf
-    settings["start"], chosen = check_start(estimator.start, mask, estimator._schema)
+    settings["start"], chosen = hmm_model.check_start(estimator.start, mask, estimator._schema)
     if settings["start"] != "learned" and "start_intercept_" in given:
         raise ValueError(f"A {settings['start']} start sets start_intercept. Leave one out.")
     model = plain_model(estimator, n_states, chosen, mask)
@@ -84,18 +100,14 @@ def _learn_outputs(estimator: Any, given: dict[str, Any]) -> list[NDArray]:
     is_listed = isinstance(given[name], list) and np.ndim(given[name][0]) == _RANKS[name[:-1]]
     shown = given[name] if is_listed else [given[name]]
     if is_listed and len(shown) == 1:  # a single output is never listed
-        given.update(
-            {key: array[0] for key, array in given.items() if key.startswith("emission")}
-        )
+        given |= {key: array[0] for key, array in given.items() if key.startswith("emission")}
+    each = classes_for_each(estimator.classes, len(shown), is_listed)
     declared = [
         range((*np.shape(array), 1, 1)[1]) if labels is None else labels
-        for array, labels in zip(
-            shown, classes_for_each(estimator.classes, len(shown), is_listed), strict=True
-        )
+        for array, labels in zip(shown, each, strict=True)
     ]
-    set_outputs(
-        estimator._schema, len(shown), len(shown) > 1, list(map(sorted_classes, declared))
-    )
+    classes = list(map(sorted_classes, declared))
+    set_outputs(estimator._schema, len(classes), len(classes) > 1, classes)
     return [np.argsort(factorize(list(labels)).codes) for labels in declared]
 
 
@@ -104,9 +116,8 @@ def _checked(block: Block, given: dict[str, Any]) -> dict[str, NDArray]:
     arrays = {}
     for name, shape in block.attribute_shapes.items():
         if name in given:
-            arrays[name] = checks.check_shape(
-                name[:-1], given[name], shape, name.endswith("_intercept_")
-            )
+            logs = name.endswith("_intercept_")
+            arrays[name] = checks.check_shape(name[:-1], given[name], shape, logs)
         elif type(block) is Regression:
             arrays[name] = np.zeros(shape)
         else:

@@ -1,12 +1,16 @@
-"""The model that an HMM estimator stands for, from its `_schema` and its `_settings`."""
+"""Checking what an HMM estimator says of its model, and building that model."""
 
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse.csgraph import connected_components
 
 from skhmmgmm._backends.hmm import HMMData, Parameters, Structure
+from skhmmgmm._data.schema import DECLARE_ORDER, Schema, declare_schema
+from skhmmgmm._data.table import Table
+from skhmmgmm._data.times import GAP_POLICIES
 from skhmmgmm._estimator import checks
 from skhmmgmm._estimator.mixture_input import covariance_type
 from skhmmgmm._model.basis import plain_basis
@@ -15,6 +19,50 @@ from skhmmgmm._model.emissions.categorical import CategoricalEmission
 from skhmmgmm._model.hmm import HMM, Bases
 from skhmmgmm._model.scaling import Moments, Scaling
 from skhmmgmm.families import BY_NAME, Family
+
+
+def check_mask(n_components: Any, transition_mask: Any) -> NDArray[np.bool_]:
+    """Return the allowed moves, of shape (K, K)."""
+    n_states = checks.check_integer("n_components", n_components, 1, checks.MOST_STATES)
+    if transition_mask is None:
+        return np.ones((n_states, n_states), bool)
+    mask = checks.check_shape("transition_mask", transition_mask, (n_states, n_states))
+    if not (np.isin(mask, (0, 1)).all() and mask.any(axis=1).all()):
+        raise ValueError(
+            "transition_mask must hold True and False, and allow a move out of every "
+            "state. For a state that is never left, allow the move to itself."
+        )
+    return mask.astype(bool)
+
+
+def check_start(start: Any, mask: NDArray[np.bool_], schema: Schema) -> tuple[str, Any]:
+    """Return "learned", "stationary" or "fixed", and the start's name or probabilities."""
+    is_bare = schema["form"] == "bare"
+    if isinstance(start, str):
+        kind = checks.check_choice("start", start, ("auto", "free", "stationary"))
+        if kind != "stationary":
+            return "learned", "free" if is_bare else start
+    else:
+        kind, start = "fixed", checks.check_shape("start", start, mask.shape[:1])
+        if start.min() < 0 or abs(start.sum() - 1) > 1e-5:
+            raise ValueError(
+                f"start must hold probabilities that sum to 1; got {start.tolist()}. "
+                "Normalise them."
+            )
+        start /= start.sum()
+    if len(schema["parts"][0]):
+        raise ValueError(
+            f"A {kind} start has no weights for start_features. Use start_features=None, or "
+            "start='auto'."
+        )
+    if kind == "stationary" and is_bare:
+        raise ValueError(f"start='stationary' needs transitions. {DECLARE_ORDER}")
+    if kind == "stationary" and connected_components(mask, connection="strong")[0] > 1:
+        raise ValueError(
+            "start='stationary' needs every state to be reachable from every other, but "
+            "transition_mask forbids that. Use start='auto', or give the probabilities."
+        )
+    return kind, start
 
 
 def check_family(family: Any) -> str | Family:
@@ -27,6 +75,22 @@ def check_family(family: Any) -> str | Family:
         f"family must be one of {', '.join(map(repr, BY_NAME))}, or an instance of "
         f"skhmmgmm.families.Family; got {family!r}."
     )
+
+
+def declare(estimator: Any, header: Table, form: str | None = None) -> Schema:
+    """Check and store `_settings`; return what the parameters say of X's columns."""
+    checks.check_choice("gaps", estimator.gaps, GAP_POLICIES)
+    alpha = checks.check_real("alpha", estimator.alpha)
+    estimator._settings = estimator._emission_settings() | {"alpha": alpha}
+    return declare_schema(estimator.get_params(deep=False), header, form)
+
+
+def output_attributes(schema: Schema) -> dict[str, Any]:
+    """Return `n_outputs_` and, for labels, `classes_`."""
+    attributes: dict[str, Any] = {"n_outputs_": schema["n_outputs"]}
+    if classes := schema["classes"]:
+        attributes["classes_"] = list(classes) if schema["has_output_axis"] else classes[0]
+    return attributes
 
 
 def family_of(settings: dict[str, Any]) -> Any:
@@ -96,15 +160,8 @@ def fitted_mask(estimator: Any) -> NDArray:
     return estimator.transition_intercept_ > -np.inf
 
 
-class CoreModel(NamedTuple):
-    """A fitted model as a core takes it. It shares no array with the estimator."""
-
-    structure: Structure
-    parameters: Parameters
-
-
-def core_model(estimator: Any) -> CoreModel:
-    """Read the fitted attributes."""
+def core_model(estimator: Any) -> tuple[Structure, Parameters]:
+    """Return a fitted model as a core takes it, sharing no array with the estimator."""
     start = "stationary" if estimator._settings["start"] == "stationary" else "free"
     model = plain_model(estimator, len(estimator.start_intercept_), start)
-    return CoreModel(model.structure, model.given_parameters(vars(estimator)))
+    return model.structure, model.given_parameters(vars(estimator))

@@ -13,7 +13,6 @@ from skhmmgmm._backends.devices import hold_all_rows, hold_rows
 from skhmmgmm._backends.mixture import HeldRows, MixtureData, Rows
 from skhmmgmm._data.part import Part
 from skhmmgmm._data.source import Source, open_source
-from skhmmgmm._data.table import Table
 from skhmmgmm._estimator import checks
 from skhmmgmm._model.covariance import COVARIANCE_TYPES, CovarianceType
 from skhmmgmm._model.factoring import Factored
@@ -54,7 +53,7 @@ def _tally(tally: Callable[[HeldRows], Any], dtype: Any, device: str, part: Part
     return tally(hold_rows(_checked(dtype, part), device))
 
 
-def _compute(compute: Any, dtype: Any, device: str, part: Part, random: Any) -> list[Array]:
+def _compute(compute: Any, dtype: Any, part: Part, device: str, random: Any) -> list[Array]:
     held = hold_rows(_checked(dtype, part), device)
     return [compute(held) if random is None else compute(held, random)]
 
@@ -77,12 +76,7 @@ def per_row(
 ) -> Array:
     """Return `compute(held)`, or `compute(held, random)`, as X came: lazy, for Dask."""
     source = _open(estimator, X, None, reset=False)
-
-    def example() -> list[Array]:
-        first = Part(Table(source.header.values[:1]))
-        return _compute(compute, model_dtype, "cpu", first, random and np.random.default_rng(0))
-
-    return source.per_row(partial(_compute, compute, model_dtype, device), example, random)[0]
+    return source.per_row(partial(_compute, compute, model_dtype), device, random)[0]
 
 
 def total(

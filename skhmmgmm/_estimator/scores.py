@@ -8,19 +8,30 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import UndefinedMetricWarning
 
-from skhmmgmm._runtime.arrays import add_up
+from skhmmgmm._backends.hmm import Sequences
+from skhmmgmm._data.part import Part
+from skhmmgmm._data.targets import stack_columns
+from skhmmgmm._estimator.hmm_inference import FittedHMM
+from skhmmgmm._runtime.arrays import add_up, to_numpy
 
 
-def sum_misses(
-    truths: list[NDArray], predicted: list[NDArray], weights: NDArray | None
-) -> tuple[float, float]:
+def _read(fitted: FittedHMM, part: Part) -> tuple[tuple[NDArray, ...], Sequences]:
+    """Return each output's truth, and sequences that hold what of it the model can have."""
+    sequences = fitted.read(Part(part.table), "order")
+    pairs = zip(fitted.reader.codecs, fitted.reader.columns(part.table, part.y), strict=True)
+    truths, past = zip(*(codec.encode_for_score(y) for codec, y in pairs), strict=True)
+    return truths, sequences._replace(targets=stack_columns(list(past)))
+
+
+def sum_misses(fitted: FittedHMM, part: Part) -> tuple[float, float]:
     """Return the weight of the rows with any label, and of those with any wrong one."""
-    labelled, wrong = np.zeros((2, len(predicted[0])), bool)
-    for truth, guesses in zip(truths, predicted, strict=True):
+    truths, sequences = _read(fitted, part)
+    labelled, wrong = np.zeros((2, part.table.n_rows), bool)
+    for truth, guesses in zip(truths, fitted.likeliest(sequences), strict=True):
         is_known = ~np.isnan(truth)
         labelled |= is_known
         wrong |= is_known & (truth != guesses)
-    if weights is None:
+    if (weights := part.weights()) is None:
         return float(np.count_nonzero(labelled)), float(np.count_nonzero(wrong))
     return _total(labelled, weights), _total(wrong, weights)
 
@@ -43,8 +54,14 @@ class Errors(NamedTuple):
     missed: float
 
 
-def sum_errors(truth: NDArray, predicted: NDArray, weights: NDArray | None) -> Errors:
-    """Sum over the rows where `truth` is not NaN."""
+def sum_errors(fitted: FittedHMM, part: Part) -> list[Errors]:
+    """Return each output's sums over the rows where it is known."""
+    truths, sequences = _read(fitted, part)
+    means, weights = to_numpy(fitted.rows(sequences, "mean")).T, part.weights()
+    return [_errors(*pair, weights) for pair in zip(truths, means, strict=True)]
+
+
+def _errors(truth: NDArray, predicted: NDArray, weights: NDArray | None) -> Errors:
     known = ~np.isnan(truth)
     truth, predicted = truth[known], predicted[known]
     weights = np.ones(len(truth)) if weights is None else weights[known]

@@ -32,9 +32,3 @@ def transformed(X: Any, steps: list[Any]) -> Any:
     for step in steps:
         X = step.transform(X)
     return X
-
-
-def unwrap(estimator: Any, X: Any, *kinds: type) -> tuple[Any, Any]:
-    """Return the model of one of these kinds, and X as it reaches it."""
-    model, steps = find_model(estimator, *kinds)
-    return model, transformed(X, steps)
