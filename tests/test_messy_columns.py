@@ -168,6 +168,12 @@ def test_labels_of_any_type_stay_apart(name, holder, has_gaps):
     assert model.score(FRAME, y) == wanted.score(FRAME, numbers)
 
 
+@pytest.mark.parametrize("dtype", ["i1", "i2", "u1", "u4", "u8"])
+def test_polars_labels_keep_their_integer_type(dtype):
+    model = classifier(n_components=1).fit(FRAME, pl.Series(LABELS.astype(dtype)))
+    assert model.classes_.dtype == model.predict(FRAME).dtype == dtype
+
+
 @pytest.mark.parametrize(
     "hold",
     [

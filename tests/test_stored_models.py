@@ -14,7 +14,8 @@ import pytest
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from panel import classifier, panel
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import estimator_html_repr
 
 import skhmmgmm
 
@@ -102,6 +103,32 @@ def test_the_first_release_s_hmms_and_streams_carry_on(name):
     options = {"n_components": 1, "emission_features": None}
     refitted = clone(model).set_params(**options).fit(X, y)
     assert model.set_params(**options).fit(X, y).log_likelihood_ == refitted.log_likelihood_
+
+
+@pytest.mark.parametrize("path", RELEASES, ids=lambda path: path.stem)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_the_models_of_every_release_are_cloned_and_printed(path):
+    for model, _ in pickle.loads(path.read_bytes()).values():
+        if isinstance(model, BaseEstimator):
+            assert repr(clone(model)) == repr(model)
+            assert type(model).__name__ in estimator_html_repr(model)
+
+
+@pytest.mark.parametrize("path", RELEASES, ids=lambda path: path.stem)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_the_hmms_of_every_release_go_on_with_frames(path):
+    stored = pickle.loads((STORED / "frames" / path.name).read_bytes())
+    for name, fresh, X, y in runpy.run_path(STORED / "frames" / "make.py")["cases"]():
+        unfitted, model, predictions, total = stored[name]
+        calls = [("predict", (X,), predictions), ("log_likelihood", (X, y), total)]
+        assert_same_results(model, calls)
+        for each in unfitted, model:
+            assert repr(each) == repr(clone(each)) == repr(fresh)
+            assert type(each).__name__ in estimator_html_repr(each)
+        assert unfitted.fit(X, y).log_likelihood_ == fresh.fit(X, y).log_likelihood_
+        # The priors may differ between releases, which moves the optimum a little.
+        model.set_params(warm_start=True).fit(X, y)
+        assert_allclose(model.log_likelihood_, total, rtol=0.02)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
