@@ -54,6 +54,15 @@ def test_concurrent_fits_give_the_same_results_and_restore_blas(scores):
 
 
 @pytest.mark.parametrize(("model", "X", "y"), JOBS, ids=["classifier", "regressor", "mixture"])
+def test_a_score_does_not_depend_on_blas_s_threads(model, X, y):
+    model = clone(model).fit(X[:1000], y if y is None else y[:1000])
+    weights = np.random.default_rng(0).random((3, len(X)))
+    wanted = [model.score(X, y, row) for row in weights]
+    with threadpool_limits(1):
+        assert [model.score(X, y, row) for row in weights] == wanted
+
+
+@pytest.mark.parametrize(("model", "X", "y"), JOBS, ids=["classifier", "regressor", "mixture"])
 def test_many_threads_predict_with_one_model(model, X, y, device):
     model = clone(model).fit(X[:1000], y if y is None else y[:1000]).set_params(device=device)
     parts = [X[: len(X) // share] for share in (1, 2, 300, 1, 7, 3000)]

@@ -45,6 +45,8 @@ def results(model, X, y):
 @BOTH
 @pytest.mark.parametrize("hold", [np.asarray, np.ndarray.tolist, sparse.coo_array])
 def test_a_stack_equals_its_table_and_keeps_two_axes(make, y, hold):
+    if hold is sparse.coo_array:
+        pytest.importorskip("scipy", "1.15")  # the first with three sparse axes
     stack, y_stack = hold(STACK), y.reshape(6, 40)
     table, stacked = make().fit(X, y), make(**UNORDERED).fit(stack, pd.DataFrame(y_stack))
     pairs = zip(results(table, X, y), results(stacked, stack, y_stack), strict=True)

@@ -125,8 +125,8 @@ def test_the_graph_does_not_grow_with_the_length():
         )
 
     module = ConditionalHMM(n_classes=2, n_features=1)
-    short, long = (module(torch.ones(1, n, 1), torch.ones(1, n)).grad_fn for n in (2, 500))
-    assert n_nodes(short) == n_nodes(long)
+    short, long = (module(torch.ones(1, n, 1), torch.ones(1, n)) for n in (2, 500))
+    assert n_nodes(short.grad_fn) == n_nodes(long.grad_fn)
 
 
 def test_float32_gradients_are_accurate_on_a_long_sequence(where):

@@ -22,7 +22,7 @@ from skhmmgmm._backends.torch.hmm.data import TorchHMMData
 from skhmmgmm._backends.torch.mixture.data import TorchMixtureData
 
 pytest.importorskip("triton")
-from skhmmgmm._backends.torch.triton import mixture, scan
+from skhmmgmm._backends.torch.triton import launch, mixture, scan
 
 TOLERANCE = {np.float32: 2e-5, np.float64: 1e-10}
 
@@ -112,7 +112,8 @@ def test_plain_torch_serves_where_triton_cannot_build(can_build, monkeypatch, re
     monkeypatch.setattr(kernels, "_has_triton_and_ampere", lambda device: True)
     monkeypatch.setattr(kernels, "serve", cache(kernels.serve.__wrapped__))
     if not can_build:
-        monkeypatch.setattr(type(scan.walk), "run", fail)
+        for module in launch, scan:
+            monkeypatch.setattr(module, "launch", fail)
     sequences, *model = hmm_case([3, 2], 2)
     with np.errstate(all="ignore"):  # the interpreter computes log(0) in NumPy
         found = TorchHMMData(sequences, DEVICES[-1]).statistics(*model)
