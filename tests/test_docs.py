@@ -3,6 +3,7 @@
 import doctest
 import runpy
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ MODULES = "", ".datasets", ".families", ".metrics", ".nn", ".plot", ".stream"
 PUBLIC = {
     f"skhmmgmm{suffix}.{name}": getattr(module, name)
     for suffix in MODULES
+    if suffix != ".nn" or find_spec("torch")
     for module in [import_module(f"skhmmgmm{suffix}")]
     for name in module.__all__
     if callable(getattr(module, name))

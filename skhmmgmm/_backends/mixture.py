@@ -182,7 +182,8 @@ class HeldRows(ABC):
         values = to_numpy(values)
         if self.weights is None:
             return values.sum(axis=0, dtype=np.float64)
-        return np.where(self.weights > 0, values.T, 0) @ self.weights
+        # Not by BLAS, whose rounding depends on its number of threads.
+        return np.einsum("...i,i", np.where(self.weights > 0, values.T, 0), self.weights)
 
     def take(self, positions: NDArray) -> WeightedRows:
         """Return some rows."""

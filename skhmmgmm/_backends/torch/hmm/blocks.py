@@ -69,7 +69,7 @@ def with_intercept(values: Tensor) -> Tensor:
     """Turn features (D, n) into a design."""
     if not len(values):
         return values.new_ones(1, 1)
-    return torch.constant_pad_nd(values, (0, 0, 1, 0), 1.0)
+    return torch.cat((values.new_ones(1, values.shape[1]), values))
 
 
 def read_design(
