@@ -25,6 +25,8 @@ _STAGGER = 16
 # Under this share of a tile's rows, gathering them beats multiplying by zeros.
 _SPARSE_SHARE = 0.4
 _SPARSE_MIN_FEATURES = 12
+# Numba compiles a subroutine once more for each plain literal that it is called with.
+_ZERO, _ONE = np.int64(0), np.int64(1)
 
 
 @subroutine
@@ -107,12 +109,12 @@ def add_statistics(
     stride = tile_rows + _STAGGER
     tile = scratch(d, stride, X)
     responsibilities = scratch(n_components, stride, X)
-    log_density = scratch(1, stride, X)
-    weights, shares = scratch(1, stride, X), scratch(1, stride, X)
+    log_density = scratch(_ONE, stride, X)
+    weights, shares = scratch(_ONE, stride, X), scratch(_ONE, stride, X)
     plain = scratch(products.shape[2], stride, X)
     weighted = scratch(products.shape[2], stride, X)
-    origins, places = np.zeros(tile_rows, np.uint64), np.zeros(tile_rows, np.uint64)
-    row = 0
+    origins, places = np.empty(tile_rows, np.uint64), np.empty(tile_rows, np.uint64)
+    row = _ZERO
     while row < X.shape[0]:
         count, row = density.load_tile(X, row, has_missing, tile, origins)
         for t in range(count):
@@ -178,10 +180,10 @@ def write_rows(
     stride = tile_rows + _STAGGER
     tile = scratch(d, stride, X)
     responsibilities = scratch(n_components, stride, X)
-    log_density, likeliest = scratch(1, stride, X), scratch(1, stride, X)
-    origins = np.zeros(tile_rows, np.uint64)
+    log_density, likeliest = scratch(_ONE, stride, X), scratch(_ONE, stride, X)
+    origins = np.empty(tile_rows, np.uint64)
     zero = strip_zeros(tile)
-    row = 0
+    row = _ZERO
     while row < X.shape[0]:
         count, row = density.load_tile(X, row, has_missing, tile, origins)
         _respond(
