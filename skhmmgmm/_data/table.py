@@ -215,6 +215,9 @@ def _scan(matrix: Array, columns: NDArray[np.intp]) -> tuple[NDArray | None, NDA
         return np.isin(columns, nan), np.isin(columns, infinity)
     on_device = is_torch_array(matrix)
     step = max(1, (_SCAN_NUMBERS << 6 * on_device) // matrix.shape[1])
+    is_small = not on_device and len(matrix) <= step  # the pool would cost more than the scan
+    if is_small and np.count_nonzero(np.isfinite(matrix)) == matrix.size:
+        return None, None
 
     def flags(first: int) -> NDArray | None:
         block = matrix[first : first + step]

@@ -94,7 +94,7 @@ def _unstack_tied(products: NDArray, centred: NDArray) -> tuple[NDArray, NDArray
 def _read_only(array: NDArray, dtype: Any) -> NDArray:
     """Give every input one type, so that a kernel compiles once."""
     view = np.ascontiguousarray(array, dtype).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
