@@ -154,13 +154,13 @@ class ConditionalHMM(torch.nn.Module):
         design = self._design("emission", inputs)
         # Half precision would blur the small differences that add up along a sequence.
         with torch.autocast(inputs.device.type, enabled=False):
-            first = softmax(start, self._design("start", inputs[:, ::length]), IN_LOGS)
+            first = softmax(start[None], self._design("start", inputs[:, ::length]), IN_LOGS)
             later = softmax(moves, self._design("transition", inputs), IN_LOGS)
             labels = emission.read(padded.codes[None], design, IN_LOGS)
             chosen, classes = emission.log_likelihood((emitting,), design, labels, IN_LOGS)
         heads = torch.arange(0, n_sequences * length, length, device=inputs.device)
         return (
-            chained(first.log_proba, later.log_proba[0], heads, n_sequences * length),
+            chained(first.log_proba[0], later.log_proba[0], heads, n_sequences * length),
             chosen[0],
             classes,
         )

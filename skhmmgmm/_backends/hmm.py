@@ -47,8 +47,8 @@ class Backend(NamedTuple):
     xp : module
         An array API namespace, with special functions in `xp.special`.
     softmax : callable
-        From logits (..., C, U) to probabilities (..., C, U) and log-normalisers
-        (..., 1, U). Where all logits are -inf, these are 0 and -inf.
+        From logits (B, G, C, U) to probabilities of that shape, and log-normalisers
+        (B, G, 1, U). Where all logits are -inf, these are 0 and -inf.
     sum_by : callable
         From values (G, U), codes (U,) and their count C to sums (G, C).
     condition : callable
@@ -128,7 +128,7 @@ class Parameters(NamedTuple):
 
     Attributes
     ----------
-    start : ndarray of shape (B, K, 1 + D_start)
+    start : ndarray of shape (B, 1, K, 1 + D_start)
     transition : ndarray of shape (B, K, K, 1 + D_transition)
     emissions : tuple with a tuple of arrays for each emission
     """
@@ -147,7 +147,7 @@ class Parameters(NamedTuple):
 
 
 class SoftmaxSums(NamedTuple):
-    """A softmax regression's gradient (..., C, 1 + D), and sums (..., C) for its curvature.
+    """A softmax regression's gradient (B, G, C, 1 + D), and sums (B, G, C) for curvature.
 
     They are of the counts, of those that the regression expects, and of the expected ones
     times their probability.

@@ -13,12 +13,12 @@ _LEAST_MOVE = 1e-150
 
 
 class Stationary:
-    """The stationary distributions of transition matrices (G, K, K, U).
+    """The stationary distributions of transition matrices (B, K, K, U).
 
     Attributes
     ----------
-    moves : array of shape (G, K, K, U)
-    proba : array of shape (G, K, U)
+    moves : array of shape (B, K, K, U)
+    proba : array of shape (B, 1, K, U)
     """
 
     def __init__(self, moves: Array, xp: Any) -> None:
@@ -31,7 +31,7 @@ class Stationary:
         self._weights = weights = xp.ones_like(moves[:, 0])
         for n in range(1, n_states):
             weights[:, n] = (weights[:, :n] * reduced[:, :n, n]).sum(1)
-        self.proba = weights / weights.sum(1)[:, None]
+        self.proba = (weights / weights.sum(1)[:, None])[:, None]
 
     @property
     def log_proba(self) -> Array:
@@ -43,8 +43,8 @@ class Stationary:
 
         It runs the elimination backwards, as reverse-mode differentiation would.
         """
-        reduced, weights, n_states = self._reduced, self._weights, counts.shape[1]
-        by_weight = (counts - self.proba * counts.sum(1)[:, None]) / weights
+        reduced, weights, n_states = self._reduced, self._weights, counts.shape[2]
+        by_weight = (counts - self.proba * counts.sum(2)[:, None])[:, 0] / weights
         by_move = self._xp.zeros_like(reduced)
         for n in range(n_states - 1, 0, -1):
             by_move[:, :n, n] = weights[:, :n] * by_weight[:, n, None]

@@ -18,7 +18,7 @@ from skhmmgmm._runtime.arrays import Array
 
 
 class Softmax(NamedTuple):
-    """Softmax regressions over C classes, evaluated at U rows: (..., C, U)."""
+    """G softmax regressions over C classes, evaluated at U rows: (B, G, C, U)."""
 
     logits: Array
     proba: Array
@@ -53,14 +53,14 @@ def input_sums(weights: Array, design: Array) -> Array:
 
 
 def softmax(coef: Array, design: Array, backend: Backend) -> Softmax:
-    """Evaluate regressions with coefficients (..., C, 1 + D)."""
+    """Evaluate regressions with coefficients (B, G, C, 1 + D)."""
     logits = linear(coef, design)
     return Softmax(logits, *backend.softmax(logits))
 
 
 @singledispatch
 def softmax_sums(proba: Array, design: Array, counts: Array) -> SoftmaxSums:
-    """Sum up a regression with probabilities (..., C, U), given counts of that shape."""
+    """Sum up a regression with probabilities (B, G, C, U), given counts of that shape."""
     expected = proba * counts.sum(-2)[..., None, :]
     gradient = input_sums(counts - expected, design)
     return SoftmaxSums(gradient, counts.sum(-1), expected.sum(-1), (expected * proba).sum(-1))
@@ -96,7 +96,7 @@ def read_targets(
 class Tables(NamedTuple):
     """The three arrays that the recursions see, and what the emissions keep."""
 
-    start: Softmax | Stationary  # (B, K, U)
+    start: Softmax | Stationary  # (B, 1, K, U)
     transition: Softmax  # (B, K, K, U)
     log_likelihood: Array  # (B, K, U)
     kept: tuple[Any, ...]
@@ -174,7 +174,7 @@ def public_table(
 ) -> Array:
     """Return one run's start or transition probabilities, or all its emissions' means."""
     if output == "start":
-        return start_table(structure, parameters, design, backend).proba[0]
+        return start_table(structure, parameters, design, backend).proba[0, 0]
     if output == "transition":
         return softmax(parameters.transition, design, backend).proba[0]
     means = [

@@ -113,7 +113,11 @@ class HMM:
             is_valid, n_collapsed = is_valid & is_sound, n_collapsed + n_held
             emissions.append(arrays)
         moves = self.transition.expand(values[self.transition])
-        start = moves if self.structure.is_stationary else self.start.expand(values[self.start])
+        start = (
+            moves
+            if self.structure.is_stationary
+            else self.start.expand(values[self.start])[:, None]
+        )
         return Parameters(start, moves, tuple(emissions)), is_valid, n_collapsed
 
     @property
@@ -178,13 +182,13 @@ class HMM:
         emissions = [
             e.from_user([arrays[b] for b in blocks]) for e, blocks in self.emissions.items()
         ]
-        start = moves if self.structure.is_stationary else arrays[self.start]
+        start = moves if self.structure.is_stationary else arrays[self.start][None]
         return Parameters(start, moves, tuple(emissions))
 
 
 def stationary_logits(logits: NDArray) -> NDArray:
     """Return the log stationary distribution (K,) of transitions with these logits (K, K)."""
-    return Stationary(softmax(logits, axis=1)[None, ..., None], np).log_proba[0, :, 0]
+    return Stationary(softmax(logits, axis=1)[None, ..., None], np).log_proba[0, 0, :, 0]
 
 
 @np.errstate(divide="ignore")

@@ -44,8 +44,8 @@ class _EvenStart:
         self._counts = self._totals / self._sizes
 
     def added_to(self, sums: SoftmaxSums, logits: NDArray) -> tuple[SoftmaxSums, NDArray]:
-        """Return the start's sums with the added sequences, and the log-prior (B,)."""
-        weights = np.exp(logits - logits.max(axis=1, keepdims=True)) + 1e-300
+        """Return the start's sums with the added sequences, and the log-prior (B, 1)."""
+        weights = np.exp(logits - logits.max(axis=-1, keepdims=True)) + 1e-300
         shares = weights / (weights @ self._together)
         expected, gradient = shares * self._totals, sums.gradient.copy()
         gradient[..., 0] += self._counts - expected
@@ -78,7 +78,7 @@ class HMMObjective:
             sums, log_prior = self._even_start.added_to(
                 statistics.start, parameters.start[..., 0]
             )
-            statistics, total = statistics._replace(start=sums), total + log_prior
+            statistics, total = statistics._replace(start=sums), total + log_prior[:, 0]
         gradients, information = zip(*self._slopes(values, parameters, statistics), strict=True)
         gradient = np.concat([array.reshape(len(total), -1) for array in gradients], axis=1)
         if weight := self.alpha * self._prior_share:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from skhmmgmm._backends.devices import HOST
 from skhmmgmm._backends.hmm import Parameters, Sequences, Structure
@@ -35,7 +36,7 @@ def predictive_quantiles(
         predictors = [
             table[0] for table in emission.predictors(parameters.emissions[0], design)
         ]
-        mixture = _Mixture(emission.family, predictors, shares[rows].T[:, None])
+        mixture = _Mixture(emission.family, predictors, shares[rows].T[:, None], levels)
         for place, level in enumerate(levels):
             result[rows, :, place] = mixture.quantile(level).T
 
@@ -44,10 +45,26 @@ def predictive_quantiles(
 
 
 class _Mixture:
-    """A family's distributions with predictors (K, M, n or 1), mixed by weights (K, 1, n)."""
+    """A family's distributions with predictors (K, M, n or 1), mixed by weights (K, 1, n).
 
-    def __init__(self, family: Any, predictors: list[NDArray], weights: NDArray) -> None:
+    It finds quantiles from the least to the greatest of `levels`.
+    """
+
+    def __init__(
+        self, family: Any, predictors: list[NDArray], weights: NDArray, levels: Sequence[float]
+    ) -> None:
         self._family, self._predictors, self._weights = family, predictors, weights
+        support = family.support
+        self._range = max(support.low, -_FARTHEST), min(support.high, _FARTHEST)
+        self._means = self._within_support(np.nan_to_num(family.mean(HOST.xp, *predictors)))
+        # The reciprocal of a density is a width, in the outcome's own units.
+        widths = np.nan_to_num(1 / self._densities(self._means), nan=1)
+        self._widths = widths.clip(1 / _FARTHEST, _FARTHEST)
+        self._low, self._high = self._bound(min(levels), -1), self._bound(max(levels), 1)
+
+    def _within_support(self, values: NDArray) -> NDArray:
+        values = values.clip(*self._range)
+        return values.round() if self._family.support.is_integer else values
 
     def _cdf(self, values: NDArray) -> NDArray:
         """Mix the states' own; one whose parameters overflow lies beyond every value."""
@@ -60,35 +77,23 @@ class _Mixture:
             family.log_density(xp, values, *self._predictors) + family.log_base(xp, values)
         )
 
-    def _bracket(self, level: float) -> tuple[NDArray, NDArray]:
-        """Widen the range of the states' means (M, n) until it holds the quantile."""
-        support, shape = (
-            self._family.support,
-            (self._predictors[0].shape[1], self._weights.shape[2]),
-        )
-        least, most = max(support.low, -_FARTHEST), min(support.high, _FARTHEST)
-        means = np.nan_to_num(self._family.mean(HOST.xp, *self._predictors)).clip(least, most)
-        means = means.round() if support.is_integer else means
-        # The reciprocal of a density is a width, in the outcome's own units.
-        widths = np.nan_to_num(1 / self._densities(means), nan=1).clip(1 / _FARTHEST, _FARTHEST)
-        limits = []
-        for sign, end in (-1, least), (1, most):
-            reach, growth = np.ones(shape), np.float64(2)
-            while True:
-                limit = (sign * (sign * means + reach * widths).max(axis=0)).clip(least, most)
-                limit = limit.round() if support.is_integer else limit
-                is_short = (sign * (self._cdf(limit) - level) < 0) & (limit != end)
-                if not is_short.any():
-                    break
-                reach, growth = np.where(is_short, reach * growth, reach), growth * growth
-            limits.append(limit)
-        return limits[0], limits[1]
+    def _bound(self, level: float, sign: int) -> NDArray:
+        """Go out from the states' means, in this direction, until past the quantile (M, n)."""
+        reach, growth = np.ones((self._means.shape[1], self._weights.shape[2])), np.float64(2)
+        while True:
+            farthest = (sign * self._means + reach * self._widths).max(axis=0)
+            bound = self._within_support(sign * farthest)
+            is_short = (sign * (self._cdf(bound) - level) < 0) & (
+                bound != self._range[sign > 0]
+            )
+            if not is_short.any():
+                return bound
+            reach, growth = np.where(is_short, reach * growth, reach), growth * growth
 
     def quantile(self, level: float) -> NDArray:
         """Return the least values (M, n) at which the cdf reaches the level."""
-        low, high = self._bracket(level)
         solve = self._bisect if self._family.support.is_integer else self._newton
-        values = solve(level, low, high)
+        values = solve(level, self._low, self._high)
         return np.where(np.abs(values) > _FARTHEST / 2, values * np.inf, values)
 
     def _bisect(self, level: float, low: NDArray, high: NDArray) -> NDArray:
@@ -100,7 +105,10 @@ class _Mixture:
 
     def _newton(self, level: float, low: NDArray, high: NDArray) -> NDArray:
         """Take Newton's steps, kept within the bracket by bisection."""
-        values, tolerance = low / 2 + high / 2, 1e-12 * min(level, 1 - level) + 1e-15
+        # This first value is exact for a single Gaussian state.
+        guesses = self._means + self._widths * (ndtri(level) / np.sqrt(2 * np.pi))
+        values = (self._weights * guesses).sum(axis=0).clip(low, high)
+        tolerance = 1e-12 * min(level, 1 - level) + 1e-15
         for _ in range(2100):  # enough halvings to cross the range of float64
             error = self._cdf(values) - level
             is_open = (np.abs(error) > tolerance) & (np.nextafter(low, np.inf) < high)

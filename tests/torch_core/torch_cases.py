@@ -91,7 +91,7 @@ def hmm_case(lengths, n_states, family="categorical", n_inputs=2, masked=False, 
     return (
         Sequences(X, np.array([4, 0, 2]), targets, order, offsets),
         Structure(n_states, *inputs, (emission,), known_column=known_column),
-        Parameters(random.normal(size=(1, n_states, width)), moves[None], (arrays,)),
+        Parameters(random.normal(size=(1, 1, n_states, width)), moves[None], (arrays,)),
     )
 
 
@@ -128,7 +128,7 @@ def assert_outliers_stay_local(dtype, device, outputs):
     sequences = sequences._replace(order=None)
     # State 2 would explain the outliers far better, but cannot be reached.
     parameters.transition[..., 0] = np.where(np.eye(3), 0, -np.inf)
-    parameters.start[0, 2, 0] = -np.inf
+    parameters.start[0, 0, 2, 0] = -np.inf
     parameters.emissions[0].factors[0, 2] /= 100
     clean = [NumpyHMMData(sequences).rows(structure, parameters, name) for name in outputs]
     sequences.targets[[21, 30, 42]] = 1e12

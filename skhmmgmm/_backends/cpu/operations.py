@@ -31,9 +31,11 @@ def _softmax_strip(logits: NDArray, t: int, proba: NDArray, log_normaliser: NDAr
 
 
 @kernel
-def grouped_softmax(logits: NDArray) -> tuple[NDArray, NDArray]:
-    """Do as `Backend.softmax`, for logits (G, C, U)."""
-    n_groups, n_classes, n_rows = logits.shape
+def softmax(logits: NDArray) -> tuple[NDArray, NDArray]:
+    """See `Backend`."""
+    n_runs, n_each, n_classes, n_rows = shape = logits.shape
+    n_groups = n_runs * n_each
+    logits = logits.reshape(n_groups, n_classes, n_rows)
     proba, log_normaliser = np.empty(logits.shape), np.empty((n_groups, 1, n_rows))
     step = width(strip_zeros(logits))
     whole = n_rows - n_rows % step
@@ -50,7 +52,7 @@ def grouped_softmax(logits: NDArray) -> tuple[NDArray, NDArray]:
                 log_normaliser[g, 0, t] = tail_normaliser[0, t - whole]
                 for c in range(n_classes):
                     proba[g, c, t] = tail[c, t - whole]
-    return proba, log_normaliser
+    return proba.reshape(shape), log_normaliser.reshape(n_runs, n_each, 1, n_rows)
 
 
 @kernel
@@ -63,12 +65,9 @@ def sum_by(values: NDArray, codes: NDArray, n_codes: int) -> NDArray:
     return sums
 
 
-def _softmax(logits: NDArray) -> tuple[NDArray, NDArray]:
-    shape = logits.shape
-    proba, log_normaliser = grouped_softmax(
-        np.ascontiguousarray(logits).reshape(-1, *shape[-2:])
-    )
-    return proba.reshape(shape), log_normaliser.reshape(*shape[:-2], 1, -1)
-
-
-NUMPY = Backend(SimpleNamespace(**vars(np), special=special), _softmax, sum_by, condition)
+NUMPY = Backend(
+    SimpleNamespace(**vars(np), special=special),
+    lambda logits: softmax(np.ascontiguousarray(logits)),
+    sum_by,
+    condition,
+)

@@ -80,9 +80,9 @@ def _copy(source: NDArray, begin: int, size: int, tile: NDArray) -> None:
 
 @subroutine
 def _subtract_expected(
-    counts: NDArray, proba: NDArray, size: int, sums: NDArray, g: int
+    counts: NDArray, proba: NDArray, size: int, sums: NDArray, b: int, g: int
 ) -> None:
-    """Turn a tile's counts into residuals, and add to group g's three sums.
+    """Turn a tile's counts into residuals, and add to the three sums at (b, g).
 
     The last row of `counts` is spare.
     """
@@ -100,16 +100,16 @@ def _subtract_expected(
             store(counts, (c, t), count - due)
             observed, expected = observed + count, expected + due
             certainty = certainty + due * share
-        sums[0, g, c] += total(observed)
-        sums[1, g, c] += total(expected)
-        sums[2, g, c] += total(certainty)
+        sums[0, b, g, c] += total(observed)
+        sums[1, b, g, c] += total(expected)
+        sums[2, b, g, c] += total(certainty)
 
 
 @kernel
-def _softmax_sums(proba: NDArray, design: NDArray, counts: NDArray) -> tuple[NDArray, NDArray]:
-    n_groups, n_classes, n_rows = counts.shape
-    gradient = np.zeros((n_groups, n_classes, len(design)))
-    sums = np.zeros((3, n_groups, n_classes))
+def _softmax_sums(proba: NDArray, design: NDArray, counts: NDArray) -> tuple[NDArray, ...]:
+    n_runs, n_groups, n_classes, n_rows = counts.shape
+    gradient, shape = np.zeros((n_runs, n_groups, n_classes, len(design))), counts.shape[:3]
+    sums = np.zeros((3, *shape))
     # The spare columns round a tile up to whole registers, and stagger its cache sets.
     stride = min(n_rows, _TILE_ROWS) // 8 * 8 + 8
     inputs, shares = scratch(len(design), stride, design), scratch(n_classes, stride, design)
@@ -117,22 +117,19 @@ def _softmax_sums(proba: NDArray, design: NDArray, counts: NDArray) -> tuple[NDA
     for begin in range(0, n_rows, _TILE_ROWS):
         size = min(_TILE_ROWS, n_rows - begin)
         _copy(design, begin, size, inputs)
-        for g in range(n_groups):
-            _copy(counts[g], begin, size, residuals)
-            _copy(proba[g], begin, size, shares)
-            _subtract_expected(residuals, shares, size, sums, g)
-            for first in range(0, n_classes, 4):
-                for j in range(0, len(design), 2):
-                    _sum_pairs(residuals, inputs, first, j, size, gradient[g])
-    return gradient, sums
+        for b in range(n_runs):
+            for g in range(n_groups):
+                _copy(counts[b, g], begin, size, residuals)
+                _copy(proba[b, g], begin, size, shares)
+                _subtract_expected(residuals, shares, size, sums, b, g)
+                for first in range(0, n_classes, 4):
+                    for j in range(0, len(design), 2):
+                        _sum_pairs(residuals, inputs, first, j, size, gradient[b, g])
+    return gradient, sums[0], sums[1], sums[2]
 
 
 @tables.softmax_sums.register
 def _fused_softmax_sums(proba: np.ndarray, design: NDArray, counts: NDArray) -> SoftmaxSums:
     if len(design) > _MOST_FUSED_INPUTS:
         return tables.softmax_sums.dispatch(object)(proba, design, counts)
-    shape, grouped = counts.shape[:-1], (-1, *counts.shape[-2:])
-    counts = np.ascontiguousarray(counts).reshape(grouped)
-    gradient, sums = _softmax_sums(proba.reshape(grouped), design, counts)
-    sums = sums.reshape(3, *shape)
-    return SoftmaxSums(gradient.reshape(*shape, -1), sums[0], sums[1], sums[2])
+    return SoftmaxSums(*_softmax_sums(proba, design, np.ascontiguousarray(counts)))

@@ -11,6 +11,9 @@ from skhmmgmm._model.basis import Basis
 from skhmmgmm._model.blocks import Block, Regression
 from skhmmgmm._model.space import Values
 
+# Added to a cell's observed and expected counts, so that its logit stops falling when empty.
+EMPTY_COUNT = 1e-6
+
 
 class Slope(NamedTuple):
     """A block's gradient of the log-likelihood, and what its steps are preconditioned with.

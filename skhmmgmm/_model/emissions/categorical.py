@@ -10,10 +10,10 @@ from skhmmgmm._backends.hmm import Backend, SoftmaxSums
 from skhmmgmm._backends.tables import Softmax, softmax, softmax_sums
 from skhmmgmm._model.basis import Basis
 from skhmmgmm._model.blocks import Regression
-from skhmmgmm._model.curvature import softmax_information
-from skhmmgmm._model.emissions.base import Emission, Slope, of_states
+from skhmmgmm._model.emissions.base import EMPTY_COUNT, Emission, Slope, of_states
 from skhmmgmm._model.gaussian_draws import draw_classes
 from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._runtime.jit import kernel
 
 
 class _Labels(NamedTuple):
@@ -82,7 +82,38 @@ class CategoricalEmission(Emission):
 
 def softmax_slope(block: Regression, sums: SoftmaxSums, alpha: float) -> Slope:
     """Return the slope of any block of softmax regressions."""
-    information = softmax_information(sums, block.basis)
+    information = _information(
+        sums.observed, sums.expected, sums.certainty, block.basis.variances
+    )
     if alpha:
         information += alpha * block.prior_precision
-    return Slope(block.basis.reduce(sums.gradient), information)
+    return Slope(block.basis.reduce(sums.gradient), information.reshape(-1, *block.shape))
+
+
+@kernel
+def _information(
+    observed: NDArray, expected: NDArray, certainty: NDArray, variances: NDArray
+) -> NDArray:
+    """Approximate the diagonal (B, G, C, 1 + R) of the information, from `SoftmaxSums`."""
+    n_runs, n_groups, n_classes = observed.shape
+    information = np.empty((n_runs, n_groups, n_classes, variances.size))
+    for b in range(n_runs):
+        for g in range(n_groups):
+            total, squares, explained = EMPTY_COUNT, 0.0, 0.0
+            for c in range(n_classes):
+                total += expected[b, g, c]
+                squares += expected[b, g, c] * expected[b, g, c]
+                explained += certainty[b, g, c]
+            # Rows that the inputs predict with confidence add little curvature.
+            unexplained = (total - explained) / (total - squares / total)
+            unexplained = min(max(unexplained, 1e-2), 1.0) if variances.size > 1 else 1.0
+            for c in range(n_classes):
+                seen = max(observed[b, g, c], 0.0) + EMPTY_COUNT
+                due = expected[b, g, c] + EMPTY_COUNT
+                # Their logarithmic mean makes the step log(seen / due), which is EM's.
+                mean = (
+                    due if abs(seen - due) < 1e-8 * due else (seen - due) / np.log(seen / due)
+                )
+                for r in range(variances.size):
+                    information[b, g, c, r] = mean * unexplained * variances[r]
+    return information

@@ -11,8 +11,7 @@ from skhmmgmm._backends.hmm import Backend
 from skhmmgmm._backends.tables import input_sums, linear
 from skhmmgmm._model.basis import NO_INPUTS, Basis
 from skhmmgmm._model.blocks import Block, Constant, Regression
-from skhmmgmm._model.curvature import EMPTY_COUNT
-from skhmmgmm._model.emissions.base import Emission, Slope, of_states
+from skhmmgmm._model.emissions.base import EMPTY_COUNT, Emission, Slope, of_states
 from skhmmgmm._model.objective import logarithmic_mean
 from skhmmgmm._model.scaling import Moments
 from skhmmgmm._runtime.arrays import Array
@@ -20,7 +19,7 @@ from skhmmgmm._runtime.arrays import Array
 
 class _Outcomes(NamedTuple):
     values: Array  # (M, U), with a value of the support where one is missing
-    is_known: Array  # (M, U)
+    is_known: Array | None  # (M, U); may be None if all are
     log_base: Array  # (U,)
 
 
@@ -70,6 +69,8 @@ class IndependentEmission(Emission):
     def read(self, targets: Array, design: Array, backend: Backend) -> _Outcomes:
         xp, values = backend.xp, targets[self._columns]
         is_known = values == values
+        if backend is HOST and is_known.all():  # asking a GPU would mean waiting for it
+            return _Outcomes(values, None, self.family.log_base(xp, values).sum(0))
         values = xp.where(is_known, values, self.family.support.example)
         log_base = xp.where(is_known, self.family.log_base(xp, values), 0.0)
         return _Outcomes(values, is_known, log_base.sum(0))
@@ -79,16 +80,23 @@ class IndependentEmission(Emission):
     ) -> tuple[Array, Any]:
         xp, predictors = backend.xp, self.predictors(parameters, design)
         terms = self.family.log_density(xp, outcomes.values, *predictors)
-        return xp.where(outcomes.is_known, terms, 0.0).sum(2) + outcomes.log_base, predictors
+        if outcomes.is_known is not None:
+            terms = xp.where(outcomes.is_known, terms, 0.0)
+        return terms.sum(2) + outcomes.log_base, predictors
 
     def statistics(
         self, kept: Any, design: Array, outcomes: _Outcomes, posterior: Array, backend: Backend
     ) -> tuple[_Sums, ...]:
-        xp, shares = backend.xp, posterior[:, :, None] * outcomes.is_known
-        is_counted = shares > 0  # a state that cannot give a row may have an infinite score
+        xp, shares = backend.xp, posterior[:, :, None]
+        if outcomes.is_known is not None:
+            shares = shares * outcomes.is_known
 
         def total(terms: Array, design: Array) -> Array:
-            return input_sums(xp.where(is_counted, shares * terms, 0.0), design)
+            weighted = shares * terms
+            if backend is HOST and np.isfinite(sums := input_sums(weighted, design)).all():
+                return sums
+            # A state that cannot give a row may have an infinite score there.
+            return input_sums(xp.where(shares > 0, weighted, 0.0), design)
 
         scores = self.family.score(xp, outcomes.values, *kept)
         informations = self.family.information(xp, *kept)

@@ -12,7 +12,7 @@ from skhmmgmm._backends import tables
 from skhmmgmm._backends.cpu.hmm.blocks import Block, BlockInputs, plan_blocks, read_block
 from skhmmgmm._backends.cpu.hmm.chain import lane_count
 from skhmmgmm._backends.cpu.hmm.passes import BlockPass
-from skhmmgmm._backends.cpu.hmm.pieces import BlockResult, run_blocks
+from skhmmgmm._backends.cpu.hmm.pieces import GUESS, BlockResult, run_blocks
 from skhmmgmm._backends.cpu.operations import NUMPY
 from skhmmgmm._backends.hmm import (
     HeldSequences,
@@ -87,6 +87,8 @@ class NumpyHMMData(HeldSequences):
                 return BlockPass(structure, batch, block, inputs, *messages).statistics()
 
         batches = parameters.split(max(1, n_runs))
+        if len(batches) == len(blocks) == 1:  # small data, where every call counts
+            return run(parameters, blocks[0], GUESS, GUESS).value
         sums = run_blocks(run, batches, blocks)
         totals = [add_up(islice(sums, len(blocks))) for _ in batches]
         next(sums, None)  # lets the threads go
@@ -100,7 +102,9 @@ class NumpyHMMData(HeldSequences):
                 inputs = read_block(self.sequences, structure, block)
                 return work(BlockPass(structure, batch, block, inputs, *messages), block)
 
-        return list(run_blocks(run, [parameters], self._blocks(structure)))
+        if len(blocks := self._blocks(structure)) == 1:
+            return [run(parameters, blocks[0], GUESS, GUESS).value]
+        return list(run_blocks(run, [parameters], blocks))
 
     def log_likelihood(self, structure: Structure, parameters: Parameters) -> float:
         return sum(self._run_once(structure, parameters, lambda work, _: work.evidence()))

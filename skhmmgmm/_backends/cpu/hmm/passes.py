@@ -11,7 +11,7 @@ from skhmmgmm._backends.cpu.hmm import recursions
 from skhmmgmm._backends.cpu.hmm.blocks import Block, BlockInputs
 from skhmmgmm._backends.cpu.hmm.chain import Chain, lane_count, make_chain, unpack
 from skhmmgmm._backends.cpu.hmm.pieces import NO_MESSAGES, BlockResult
-from skhmmgmm._backends.cpu.operations import NUMPY, grouped_softmax
+from skhmmgmm._backends.cpu.operations import NUMPY, softmax
 from skhmmgmm._backends.cpu.simd.functions import log
 from skhmmgmm._backends.cpu.simd.lanes import load, register_zeros, store, width
 from skhmmgmm._backends.hmm import Parameters, RowOutput, Structure
@@ -50,8 +50,7 @@ def _filter(
 ) -> tuple[Chain, bool]:
     """Do as `recursions.forward`, from log-likelihoods to log-evidence."""
     n_runs, n_states, n_distinct = log_likelihood.shape
-    scaled, shifts = grouped_softmax(log_likelihood)
-    emission = scaled.reshape(n_runs, 1, n_states, n_distinct)
+    emission, shifts = softmax(log_likelihood.reshape(n_runs, 1, n_states, n_distinct))
     chain = make_chain(len(lanes), 0.0, offsets, (start, moves, emission), indices)
     if not recursions.forward(lanes, chain, lo, entry, predicted, filtered, evidence):
         return chain, False
@@ -80,7 +79,7 @@ def _count(
     in_logs: bool | None,
     n_runs: int,
 ) -> tuple[NDArray, NDArray, NDArray]:
-    """Do as `recursions.backward`, and return the counts (B, G, K, U) of the three tables."""
+    """Do as `recursions.backward`, and return the counts, shaped like the tables."""
     starts, moves = np.zeros(chain.start.shape), np.zeros(chain.transition.shape)
     states, n_states = np.zeros(chain.emission.shape), chain.transition.shape[1]
     counts = starts, moves, states
@@ -88,7 +87,7 @@ def _count(
     return (
         unpack(starts, n_runs, n_states),
         unpack(moves, n_runs, n_states),
-        unpack(states, n_runs, n_states),
+        unpack(states, n_runs, n_states).reshape(n_runs, n_states, len(states) // n_runs),
     )
 
 
@@ -136,7 +135,7 @@ class BlockPass:
 
     def _log_chain(self) -> Chain:
         (offsets, _, indices), (start, moves, *_) = self.inputs, self.tables
-        logs = start.log_proba[:, None], moves.log_proba, self.log_likelihood[:, None]
+        logs = start.log_proba, moves.log_proba, self.log_likelihood[:, None]
         return make_chain(len(self.lanes), -np.inf, offsets, logs, indices)
 
     def _borders(self, values: NDArray) -> NDArray:
@@ -149,7 +148,7 @@ class BlockPass:
         (offsets, _, indices), (start, moves, *_) = self.inputs, self.tables
         self.predicted, self.filtered = np.empty((2, self.n_rows, len(self.lanes)))
         evidence = np.empty(self.n_rows)
-        three = start.proba[:, None], moves.proba, self.log_likelihood
+        three = start.proba, moves.proba, self.log_likelihood
         rest = self.lo, self.entry, self.predicted, self.filtered, evidence
         self.chain, is_exact = _filter(self.lanes, offsets, *three, indices, *rest)
         self.in_logs, self.log_evidence = not is_exact, evidence[self.lo : self.hi]
@@ -171,9 +170,8 @@ class BlockPass:
     def statistics(self) -> BlockResult:
         """Return the `HMMStatistics` of the rows that the block owns."""
         forward = self._forward()
-        (starts, moves, states), backward = self._backward(_count, self.n_runs)
-        totals = self.log_evidence.reshape(self.n_runs, -1).sum(1)
-        counts, designs = (starts[:, 0], moves, states[:, 0]), self.inputs.designs
+        counts, backward = self._backward(_count, self.n_runs)
+        totals, designs = self.log_evidence.reshape(self.n_runs, -1).sum(1), self.inputs.designs
         sums = tables.block_statistics(
             self.structure, self.tables, designs, totals, counts, NUMPY
         )

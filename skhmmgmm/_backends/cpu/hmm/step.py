@@ -83,7 +83,7 @@ class RowFilter:
             design = np.append(1, x[structure.start.features])[:, None]
             with np.errstate(all="ignore"):
                 start = tables.start_table(structure, self._parameters, design, NUMPY)
-                move = start.log_proba, structure.start.features[:0]
+                move = start.log_proba[0], structure.start.features[:0]
         return _predict(belief, x, *move, structure.emission.features)
 
     def means(self, belief: NDArray, x: NDArray) -> NDArray:

@@ -75,7 +75,7 @@ class _Pass:
             tables.evaluate(self.structure, self.parameters, inputs.designs, TORCH),
             inputs.heads,
         )
-        start = _end_to_end(three.start.log_proba[:, None], len(heads))
+        start = _end_to_end(three.start.log_proba, len(heads))
         if self.n_runs > 1:
             firsts = torch.arange(0, self.n_runs * n_rows, n_rows, device=heads.device)
             heads = (firsts[:, None] + heads).flatten()
@@ -122,7 +122,7 @@ class _Pass:
         designs, heads = done.inputs.designs, done.heads
         moves = done.chain.pairs(smoothed).index_fill_(2, heads, 0)
         counts = (
-            self._by_run(smoothed.index_select(1, heads), len(designs.start) == 1),
+            self._by_run(smoothed.index_select(1, heads)[None], len(designs.start) == 1),
             self._by_run(moves, len(designs.transition) == 1),
             self._by_run(smoothed),
         )
