@@ -62,11 +62,15 @@ class Basis(NamedTuple):
 
 def join(intercept: NDArray, slopes: NDArray) -> NDArray:
     """Put intercepts (...) before slopes (..., D)."""
+    if not slopes.shape[-1]:
+        return intercept[..., None].copy()
     return np.concat([intercept[..., None], slopes], axis=-1)
 
 
 def plain_basis(features: NDArray) -> Basis:
     """Return the basis whose coordinates are the user's coefficients."""
+    if not len(features):
+        return NO_INPUTS
     zeros, ones, variances = _neutral(len(features))
     return Basis(Inputs(features, zeros, ones), None, variances, ones)
 
@@ -76,4 +80,6 @@ def _neutral(size: int) -> tuple[NDArray, NDArray, NDArray]:
     return np.zeros(size), np.ones(size), np.ones(1 + size)
 
 
-NO_INPUTS = plain_basis(np.empty(0, np.intp))
+NO_INPUTS = Basis(
+    Inputs(np.empty(0, np.intp), np.empty(0), np.empty(0)), None, np.ones(1), np.empty(0)
+)

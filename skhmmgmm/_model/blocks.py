@@ -24,7 +24,7 @@ FIXED = -1
 _INTERCEPT_SHARE = 1e-3
 # Beyond a slope of this size the prior's density falls as a power, so that it lets go of
 # an effect that the data insist on. It is the scale of Gelman, Jakulin, Pittau & Su (2008).
-_TAIL_START = 2.5
+TAIL_START = 2.5
 # An intercept of -inf, given as a start, becomes one that fitting can raise.
 _LOWEST_START = -30.0
 
@@ -177,11 +177,11 @@ class Regression(Block):
         unit = np.asarray(self.unit)[..., None]
         effects = self.basis.expand(coordinates) / unit
         effects[..., 0] = 0
-        if not np.abs(effects).max() > _TAIL_START:
+        if not np.abs(effects).max() > TAIL_START:
             return None
-        ratios = np.maximum(1, np.square(effects / _TAIL_START))
+        ratios = np.maximum(1, np.square(effects / TAIL_START))
         gains = (ratios - 1 - np.log(ratios)).reshape(len(ratios), -1).sum(axis=1)
-        return gains * (_TAIL_START**2 / 2), self.basis.reduce(
+        return gains * (TAIL_START**2 / 2), self.basis.reduce(
             (effects - effects / ratios) / unit
         )
 

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from skhmmgmm._model.blocks import FIXED, Block
+from skhmmgmm._model.blocks import FIXED, TAIL_START, Block
 from skhmmgmm._runtime.jit import kernel
 
 # Each block's coordinates, with the batch axis first.
@@ -38,7 +38,7 @@ class ParameterSpace:
     def __init__(self, blocks: Sequence[Block]) -> None:
         self.blocks = blocks
         borders = list(accumulate((block.size for block in blocks), initial=0))
-        self.size = borders[-1]
+        self.size, self._widest = borders[-1], max(block.shape[-1] - 1 for block in blocks)
         self._slices = [slice(*pair) for pair in pairwise(borders)]
 
     def split(self, vectors: NDArray) -> Values:
@@ -84,7 +84,11 @@ class ParameterSpace:
         """Return the log-prior (B,) for alpha=1, up to a constant, and its gradient (B, P)."""
         shortfalls = self.prior_mean - positions
         gradient = shortfalls * self._prior_precision
-        total = np.vecdot(gradient, shortfalls) / -2
+        terms = gradient * shortfalls
+        total = terms.sum(axis=1) / -2
+        # A rotation keeps lengths, so these coordinates have no coefficient in the tails.
+        if terms.max() * self._widest <= TAIL_START**2:
+            return total, gradient
         for block, part in zip(self.blocks, self._slices, strict=True):
             if tails := block.prior_tails(positions[:, part].reshape(-1, *block.shape)):
                 total += tails[0]

@@ -37,7 +37,7 @@ class Support(NamedTuple):
     def excludes(self, values: Any) -> Any:
         """Tell which values cannot occur; NaN, which marks a missing one, can."""
         if self.is_integer:
-            return (values < self.low) | (values > self.high) | (values % 1 > 0)
+            return (values < self.low) | (values > self.high) | (np.floor(values) < values)
         return (values <= self.low) | (values >= self.high)
 
 

@@ -1,6 +1,5 @@
 """Numeric outputs that are independent given the state: any family, as a regression."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,17 +48,21 @@ class IndependentEmission(Emission):
         self._columns, self._moments = slice(first_column, first_column + n_outputs), moments
 
     def blocks(self, n_states: int, basis: Basis) -> tuple[Regression, *tuple[Block, ...]]:
-        guesses, deviations = [0.0] * len(self.family.links), np.ones(1)
+        links, layout = self.family.links, (n_states, self.n_means)
+        guesses: Any = [0.0] * len(links)
+        scales: Any = 1.0
         if self._moments is not None:
-            deviations = self._moments.scales
-            guesses = self.family.guess(self._moments.means, deviations**2)
+            scales = self._moments.scales
+            guesses = self.family.guess(self._moments.means, scales**2)
         blocks: Any = []
-        for (name, link), guess in zip(self.family.links.items(), guesses, strict=True):
-            make: Any = partial(Regression, "emission", link, basis)
-            if blocks:
-                make = partial(Constant, f"emission_{name}", link, NO_INPUTS)
-            unit = deviations if link == "identity" else 1.0
-            blocks.append(make((n_states, self.n_means), guess=guess, unit=unit))
+        for name, guess in zip(links, guesses, strict=True):
+            link = links[name]
+            unit = scales if link == "identity" else 1.0
+            blocks.append(
+                Constant(f"emission_{name}", link, NO_INPUTS, layout, guess=guess, unit=unit)
+                if blocks
+                else Regression("emission", link, basis, layout, guess=guess, unit=unit)
+            )
         return tuple(blocks)
 
     def predictors(self, parameters: Any, design: Array) -> tuple[Array, ...]:
