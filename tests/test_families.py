@@ -15,6 +15,7 @@ from sklearn.base import clone
 
 from skhmmgmm import ConditionalHMMRegressor
 from skhmmgmm._backends.devices import HOST
+from skhmmgmm.exceptions import DegenerateWarning
 from skhmmgmm.families import BY_NAME, Gaussian
 
 FAMILIES = BY_NAME | {"gamma": Gamma()}
@@ -165,3 +166,41 @@ def test_the_gaussian_s_closed_form_equals_its_description():
     assert_allclose(described.log_likelihood_, closed.log_likelihood_, atol=1e-4)
     assert_allclose(described.emission_coef_, closed.emission_coef_, rtol=1e-4)
     assert_allclose(described.emission_scale_**2, closed.emission_covariance_, rtol=1e-4)
+
+
+def test_a_new_family_s_collapse_is_bounded_and_reported():
+    y = np.where(np.arange(200) // 50 % 2, 5.0, np.random.default_rng(0).normal(size=200))
+    model = ConditionalHMMRegressor(family=Described(), n_init=1, random_state=0)
+    with pytest.warns(DegenerateWarning):
+        model.fit(np.empty((1, 200, 0)), y[None])
+    assert_allclose(np.sort(model.emission_scale_.ravel()), [0, y[y != 5].std()], atol=1e-3)
+    assert model.emission_scale_.min() > 1e-9
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (
+            {
+                "score": lambda *given: np.multiply(
+                    Gamma.score(*given), [[[1]], [[-1]]]
+                ).tolist()
+            },
+            "'shape'",
+        ),
+        ({"score": lambda *given: Gamma.score(*given)[:1]}, "score must return"),
+        ({"guess": lambda _, mean, variance: (np.log(-mean), 0.0)}, "guess is not finite"),
+        ({"links": {"mean": "log", "shape": "softplus"}}, "one of"),
+        ({"links": {"mean": "log", "intercept": "log"}}, "Rename"),
+    ],
+)
+def test_a_slip_in_a_family_is_named(slip, message, study):
+    with pytest.raises(ValueError, match=message):
+        ConditionalHMMRegressor(family=type("Slipped", (Gamma,), slip)()).fit(*study[1:])
+
+
+@pytest.mark.parametrize("level", [0, 1e-3, 1e9, 1e15])
+def test_a_sound_family_passes_its_check_at_any_level(level):
+    y = np.random.default_rng(0).poisson(level, 2000)
+    model = ConditionalHMMRegressor(1, family="poisson", alpha=0).fit(np.zeros((2000, 1)), y)
+    assert_allclose(model.predict([[0]]), y.mean(), rtol=1e-6, atol=1e-6)

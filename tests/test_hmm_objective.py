@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from skhmmgmm import ConditionalHMMClassifier, ConditionalHMMRegressor
 from skhmmgmm._backends.cpu.hmm import data as cpu_core
+from skhmmgmm._estimator.hmm_fit import _learn_data
 from skhmmgmm._estimator.hmm_model import scaled_model
 from skhmmgmm._model.basis import plain_basis
 from skhmmgmm._model.blocks import Covariances, Regression
@@ -38,7 +39,7 @@ def problem(options, device, n_runs, n_steps=9):
     kind = ConditionalHMMClassifier if "classes" in options else ConditionalHMMRegressor
     estimator = kind(3, device=device, **{"start_features": "all"} | options)
     mask = ~np.eye(3, k=2, dtype=bool)
-    data = estimator._learn_data(X, y, known, mask, reset=True)
+    data = _learn_data(estimator, X, y, known, mask, reset=True)
     model = scaled_model(estimator, data, mask, estimator.start, True)
     noise = random.normal(size=(n_runs, model.space.size)) / 20
     model.space.split(noise)[model.transition][...] *= 40  # into the prior's tails

@@ -156,7 +156,7 @@ class SoftmaxSums(NamedTuple):
     gradient: Array
     observed: Array
     expected: Array
-    certainty: Array
+    expected_times_proba: Array
 
 
 class HMMStatistics(NamedTuple):

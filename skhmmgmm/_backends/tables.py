@@ -40,7 +40,7 @@ def linear(coef: Array, design: Array) -> Array:
 
 @singledispatch
 def row_products(left: Array, right: Array) -> Array:
-    """Sum the products of (..., A, U) and (..., B, U) over the rows, giving (..., A, B)."""
+    """Sum the products of (..., I, U) and (..., J, U) over the rows, giving (..., I, J)."""
     return left @ right.mT
 
 
@@ -82,8 +82,10 @@ class Designs(NamedTuple):
 def read_targets(
     structure: Structure, targets: Array, design: Array, backend: Backend
 ) -> tuple[tuple[Any, ...], Array | None]:
-    """Return the last two fields of `Designs`, from targets (M, U)."""
-    outcomes = tuple(part.read(targets, design, backend) for part in structure.emissions)
+    """Return `Designs.outcomes` and `Designs.known`, from targets (M, U)."""
+    outcomes = tuple(
+        emission.read(targets, design, backend) for emission in structure.emissions
+    )
     if structure.known_column is None:
         return outcomes, None
     xp, known = backend.xp, targets[structure.known_column]
@@ -113,7 +115,7 @@ def start_table(
 def emission_table(
     structure: Structure, parameters: Parameters, design: Array, outcomes: Any, backend: Backend
 ) -> tuple[Array, tuple[Any, ...]]:
-    """Return the last two fields of `Tables`. Emissions are independent given the state."""
+    """Return `Tables.log_likelihood` and `Tables.kept`, multiplying over the emissions."""
     total, kept = None, []
     for emission, arrays, values in zip(
         structure.emissions, parameters.emissions, outcomes, strict=True

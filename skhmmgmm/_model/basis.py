@@ -22,14 +22,14 @@ class Basis(NamedTuple):
         Has orthonormal columns; None is the identity.
     variances : ndarray of shape (1 + R,)
         Of the rotated inputs, in typical rows.
-    tails : ndarray of shape (D,)
+    tail_ratios : ndarray of shape (D,)
         Each input's standard deviation over its scale: 1, unless it has a tail.
     """
 
     inputs: Inputs
     rotation: NDArray | None
     variances: NDArray
-    tails: NDArray
+    tail_ratios: NDArray
 
     def expand(self, coordinates: NDArray) -> NDArray:
         """Return coefficients of the standardised inputs."""

@@ -260,7 +260,7 @@ class Regression(Block):
         return coordinates
 
 
-class Constant(Regression):
+class InterceptOnly(Regression):
     """Regressions with no inputs, whose fitted attribute is on the parameter's own scale."""
 
     @property

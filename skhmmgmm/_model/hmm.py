@@ -106,7 +106,11 @@ class HMM:
         return {block: block.reordered(array, order) for block, array in values.items()}
 
     def parameters(self, values: Values) -> tuple[Parameters, Any, Any]:
-        """Do as `Emission.constrain`, for the whole model."""
+        """Move the values, in place, to the nearest valid ones.
+
+        Returns what a core takes; and for each run whether it is valid, and how many of its
+        axes have collapsed.
+        """
         is_valid, n_collapsed, emissions = True, 0, []
         for emission, blocks in self.emissions.items():
             arrays, is_sound, n_held = emission.constrain(blocks, values)

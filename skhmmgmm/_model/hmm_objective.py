@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from skhmmgmm._backends.hmm import HMMData, HMMStatistics, Parameters, SoftmaxSums
-from skhmmgmm._model.emissions.base import Slope
-from skhmmgmm._model.emissions.categorical import softmax_slope
+from skhmmgmm._model.emissions.base import Derivatives
+from skhmmgmm._model.emissions.categorical import softmax_derivatives
 from skhmmgmm._model.hmm import HMM
 from skhmmgmm._model.objective import Points, resolution_of
 from skhmmgmm._model.space import Values
@@ -24,7 +24,7 @@ class HMMState(NamedTuple):
     gradient: NDArray  # (B, P)
     log_likelihood: NDArray  # (B,), in all
     occupancy: NDArray  # (B, K)
-    information: tuple[NDArray, ...]  # each block's, as in `Slope`
+    information: tuple[NDArray, ...]  # each block's, as in `Derivatives`
 
 
 class _EvenStart:
@@ -49,9 +49,14 @@ class _EvenStart:
         shares = weights / (weights @ self._together)
         expected, gradient = shares * self._totals, sums.gradient.copy()
         gradient[..., 0] += self._counts - expected
-        observed, certainty = sums.observed + self._counts, sums.certainty + expected * shares
+        observed, expected_times_proba = (
+            sums.observed + self._counts,
+            sums.expected_times_proba + expected * shares,
+        )
         log_prior = np.log(shares * self._sizes) @ self._counts
-        return SoftmaxSums(gradient, observed, sums.expected + expected, certainty), log_prior
+        return SoftmaxSums(
+            gradient, observed, sums.expected + expected, expected_times_proba
+        ), log_prior
 
 
 class HMMObjective:
@@ -79,7 +84,9 @@ class HMMObjective:
                 statistics.start, parameters.start[..., 0]
             )
             statistics, total = statistics._replace(start=sums), total + log_prior[:, 0]
-        gradients, information = zip(*self._slopes(values, parameters, statistics), strict=True)
+        gradients, information = zip(
+            *self._derivatives(values, parameters, statistics), strict=True
+        )
         gradient = np.concat([array.reshape(len(total), -1) for array in gradients], axis=1)
         if weight := self.alpha * self._prior_share:
             log_prior, pull = space.log_prior(positions)
@@ -101,21 +108,23 @@ class HMMObjective:
             ),
         )
 
-    def _slopes(
+    def _derivatives(
         self, values: Values, parameters: Parameters, sums: HMMStatistics
-    ) -> list[Slope]:
+    ) -> list[Derivatives]:
         model, alpha, moves = self.model, self.alpha, sums.transition
         if model.structure.is_stationary:  # the start's gradient is then the transitions' too
             moves = moves._replace(gradient=moves.gradient + sums.start.gradient)
-            start = Slope(np.zeros_like(values[model.start]), np.ones_like(values[model.start]))
+            start = Derivatives(
+                np.zeros_like(values[model.start]), np.ones_like(values[model.start])
+            )
         else:
-            start = softmax_slope(model.start, sums.start, alpha)
-        slopes = [start, softmax_slope(model.transition, moves, alpha)]
+            start = softmax_derivatives(model.start, sums.start, alpha)
+        derivatives = [start, softmax_derivatives(model.transition, moves, alpha)]
         for (emission, blocks), arrays, statistics in zip(
             model.emissions.items(), parameters.emissions, sums.emissions, strict=True
         ):
-            slopes += emission.slopes(blocks, arrays, statistics, alpha)
-        return slopes
+            derivatives += emission.derivatives(blocks, arrays, statistics, alpha)
+        return derivatives
 
     def coordinates(self, points: Points) -> tuple[NDArray, NDArray]:
         return points.state.position, points.state.gradient
@@ -136,5 +145,5 @@ class HMMObjective:
 
     def move(self, points: Points, positions: NDArray, is_plain: NDArray) -> Points:
         trials = self.evaluate(positions)
-        trials.value[(trials.n_collapsed > points.n_collapsed) > is_plain] = -np.inf
+        trials.value[(trials.n_collapsed > points.n_collapsed) & ~is_plain] = -np.inf
         return trials

@@ -112,14 +112,14 @@ class Scaling:
         if not len(features):
             return NO_INPUTS
         inputs = Inputs(features, self._centres[features], _inverse(self._scales[features]))
-        tails = np.maximum(self._deviations[features] * inputs.inverse_scale, 1)
+        tail_ratios = np.maximum(self._deviations[features] * inputs.inverse_scale, 1)
         if self._covariances is None:
-            return Basis(inputs, None, np.ones(1 + len(features)), tails)
+            return Basis(inputs, None, np.ones(1 + len(features)), tail_ratios)
         values, vectors = np.linalg.eigh(self._covariances[features][:, features])
         kept = values > 1e-12 * len(features)
         rotation = np.zeros((1 + len(features), 1 + np.count_nonzero(kept)))
         rotation[0, 0], rotation[1:, 1:] = 1, vectors[:, kept]
-        return Basis(inputs, rotation, np.append(1, values[kept]), tails)
+        return Basis(inputs, rotation, np.append(1, values[kept]), tail_ratios)
 
 
 def _inverse(scales: NDArray) -> NDArray:

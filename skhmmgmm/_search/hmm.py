@@ -15,7 +15,7 @@ from skhmmgmm._model.hmm_objective import HMMObjective
 from skhmmgmm._runtime.arrays import to_numpy
 from skhmmgmm._search.ascent import Ascent, Limits
 from skhmmgmm._search.halving import batches, improve, settle, successive_halving
-from skhmmgmm._search.hmm_starts import Moves, Starts
+from skhmmgmm._search.hmm_starts import SearchMoves, Starts
 from skhmmgmm._search.moves import random_regroupings
 from skhmmgmm._search.rescue import keep_lowest, lowest
 
@@ -41,7 +41,7 @@ class HMMSearch:
     ) -> None:
         self.model, self.data, self.alpha = model, data, alpha
         self.limits, self.random = limits, random
-        self._hold(draw_excerpt(data, self._excerpt_size(), random))
+        self._use_excerpt(draw_excerpt(data, self._excerpt_size(), random))
         self._refuse_extremes()
 
     def _excerpt_size(self) -> int:
@@ -49,28 +49,36 @@ class HMMSearch:
         # The excerpt is dense, so wide inputs get fewer rows.
         n_inputs = sum(len(basis.inputs.features) for basis in self.model.bases)
         size = min(size, max(20, 20_000_000 // (1 + n_inputs)))
-        return size if self.data.n_rows > 2 * size else 2 * size
+        # An excerpt of over half the rows would save too little.
+        return size if self.data.n_rows > 2 * size else self.data.n_rows
 
-    def _hold(self, excerpt: Sequences) -> None:
+    def _use_excerpt(self, excerpt: Sequences) -> None:
         self._excerpt, held = excerpt, self.data.holding(excerpt)
         # Starts run in this process, even where a cluster holds the same few rows.
         is_same = held.n_rows == self.data.n_rows and type(held) is type(self.data)
-        self._local = self.data if is_same else held
+        self._excerpt_data = self.data if is_same else held
 
     def _refuse_extremes(self) -> None:
         for emission, (block, *_) in self.model.emissions.items():
             if block.link == "identity":
                 outcomes = self._excerpt.targets.T[emission.first_column :][: emission.n_means]
                 require_resolved(outcomes, np.asarray(block.unit), "y")
-        # Under a prior, differences too small to resolve have no effect anyway.
-        for (features, _, inverse), *_, tails in () if self.alpha else self.model.bases:
-            if (varies := inverse > 0).any():
-                rows = slice(None, None, 1 + self._local.n_rows // 1000)
+        if self.alpha:  # under a prior, differences too small to resolve have no effect anyway
+            return
+        rows = slice(None, None, 1 + self._excerpt_data.n_rows // 1000)
+        for basis in self.model.bases:
+            features, _, inverse_scale = basis.inputs
+            if (varies := inverse_scale > 0).any():
                 values = read_features(self._excerpt, rows, features[varies])
-                require_resolved(values, tails[varies] / inverse[varies], "A feature of X")
+                deviations = basis.tail_ratios[varies] / inverse_scale[varies]
+                require_resolved(values, deviations, "A feature of X")
 
     def _runs(
-        self, model: HMM, data: HMMData, positions: NDArray, earlier: Sequence[float] = ()
+        self,
+        model: HMM,
+        data: HMMData,
+        positions: NDArray,
+        previous_values: Sequence[float] = (),
     ) -> Ascent:
         objective = HMMObjective(model, data, self.alpha, data.n_rows / self.data.n_rows)
         points = objective.evaluate(model.space.project(positions))
@@ -79,52 +87,52 @@ class HMMSearch:
                 "The likelihood overflows, or is 0, at the start. Rescale y or remove its most "
                 "extreme values; check that a fixed start allows the known states."
             )
-        return Ascent(objective, points, earlier=earlier)
+        return Ascent(objective, points, earlier=previous_values)
 
-    def resumed(self, position: NDArray, earlier: Sequence[float] = ()) -> Ascent:
-        """Return a run on all the data from a position (1, P), after `earlier` objectives."""
-        run = self._runs(self.model, self.data, position, earlier)
-        return run.step() if earlier else run
+    def resumed(self, position: NDArray, previous_values: Sequence[float] = ()) -> Ascent:
+        """Return a run on all the data from a position (1, P); see `Ascent`."""
+        run = self._runs(self.model, self.data, position, previous_values)
+        return run.step() if previous_values else run
 
     def best_run(self, n_init: int | None) -> Ascent:
         """Return the most promising of `n_init` runs (None for "auto"), on all the data."""
         model, best = self.model, self._best_on_excerpt(n_init)
-        if self._local is self.data:
+        if self._excerpt_data is self.data:
             return best
         finalists = [best.points.state.position]
-        if n_init != 1 and model.n_states > 1 and self._local.n_rows < self.data.n_rows:
+        if n_init != 1 and model.n_states > 1 and self._excerpt_data.n_rows < self.data.n_rows:
             # The excerpt may have missed a rare regime altogether.
             parameters, *_ = model.parameters(model.space.split(finalists[0].copy()))
             find = partial(_unusual_stretches, model.structure, parameters)
             _, stretches = self.data.reduce(find, partial(keep_lowest, _MOST_UNUSUAL))
             if len(stretches):
-                self._hold(end_to_end([*stretches, self._excerpt]))
+                self._use_excerpt(end_to_end([*stretches, self._excerpt]))
                 finalists.append(self._best_on_excerpt(n_init).points.state.position)
         return successive_halving(
             [self.resumed(np.concat(finalists))], _FIRST_ROUND, self.limits
         )
 
     def _best_on_excerpt(self, n_init: int | None) -> Ascent:
-        model, n_rows = self.model, self._local.n_rows
+        model, n_rows = self.model, self._excerpt_data.n_rows
         if model.n_states == 1:
-            best = self._runs(model, self._local, model.space.prior_mean[None])
+            best = self._runs(model, self._excerpt_data, model.space.prior_mean[None])
         else:
             best = self._winner(n_init or _N_STARTS, partial(self._draw, self._make_starts()))
         if n_init is None and model.n_states > 2:
             patience = min(model.n_states - 2, 3)
             best = improve(best, self._challenger, n_rows, self.limits, patience)
-        return best if self._local is self.data else settle(best, self.limits)
+        return best if self._excerpt_data is self.data else settle(best, self.limits)
 
     def _winner(self, count: int, draw: Callable[[NDArray], NDArray]) -> Ascent:
         """Return the best of `count` runs; `draw` makes positions from their numbers."""
         groups = map(np.array, batches(count, self.model.space.size))
-        runs = (self._runs(self.model, self._local, draw(numbers)) for numbers in groups)
+        runs = (self._runs(self.model, self._excerpt_data, draw(numbers)) for numbers in groups)
         return successive_halving(runs, _FIRST_ROUND, self.limits)
 
     def _make_starts(self) -> Starts:
         model = self.model
         single = HMM(1, model.bases, list(model.emissions), "free")
-        run = self._runs(single, self._local, single.space.prior_mean[None])
+        run = self._runs(single, self._excerpt_data, single.space.prior_mean[None])
         position = run.advance(_POOLED_LIMITS.max_steps, _POOLED_LIMITS).points.state.position
         copies = single.reordered(
             single.space.split(position), np.zeros(model.n_states, np.intp)
@@ -151,7 +159,7 @@ class HMMSearch:
         return positions
 
     def _challenger(self, best: Ascent) -> Ascent:
-        moves = Moves(self.model, best.points.state.position, self.random)
+        moves = SearchMoves(self.model, best.points.state.position, self.random)
         regroupings = random_regroupings(self.model.n_states, 3 * _N_STARTS // 4, self.random)
         makers = [partial(moves.split_and_drop, regrouping) for regrouping in regroupings]
         makers += [partial(moves.shake)] * (_N_STARTS // 4)
@@ -163,7 +171,7 @@ class HMMSearch:
 def _unusual_stretches(
     structure: Structure, parameters: Parameters, held: HeldSequences
 ) -> tuple[NDArray, ...]:
-    """Return scores, the lower the more unusual, and the stretches whose likelihood is so."""
+    """Return scores, lowest first, and the stretches with outlying mean log-likelihood."""
     sequences = held.sequences
     evidence = to_numpy(held.rows(structure, parameters, "log_likelihood"))
     if sequences.order is not None:

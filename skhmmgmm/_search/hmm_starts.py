@@ -1,6 +1,6 @@
 """Where an HMM's runs begin: random starts, and moves away from an optimum."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,22 @@ from skhmmgmm._model.partition import Sample, k_means
 from skhmmgmm._model.space import Values
 from skhmmgmm._search.moves import Regrouping
 
-# Starts take these in turn: how far the states' emissions lie from the pooled ones,
-_PERTURBATION_SCALES = np.array([1.0, 2.0, 0.5])
+
+class _Style(NamedTuple):
+    """How a start sets its states' emissions apart. Each field has a value for each start.
+
+    Labels only get noise. Numeric outcomes get clusters of the residuals too.
+    """
+
+    perturbation_scale: NDArray
+    is_clustered: NDArray  # if not, states differ in slope or spread, and not in level
+    is_k_means: NDArray  # if not, the clusters lie around random rows
+
+
+# Starts take these three styles in turn,
+_STYLES = _Style(
+    np.array([1, 2, 0.5]), np.array([True, True, False]), np.array([False, True, False])
+)
 # and the chance of staying in a state. At 0, chains wander or alternate.
 _STAY_PROBA = np.array([0.9, 0.6, 0.97, 0.0])
 _MOST_CLUSTERED = 4096
@@ -25,9 +39,9 @@ def _jitter(
     block: Regression, leading: tuple[int, ...], random: np.random.Generator
 ) -> NDArray:
     """Return noise (*leading, Q, 1 + R) that moves each linear predictor by about 1."""
-    tails = block.basis.tails
-    noise = random.normal(size=(*leading, block.layout[-1], 1 + len(tails)))
-    noise[..., 1:] /= tails * np.sqrt(len(tails))
+    tail_ratios = block.basis.tail_ratios
+    noise = random.normal(size=(*leading, block.layout[-1], 1 + len(tail_ratios)))
+    noise[..., 1:] /= tail_ratios * np.sqrt(len(tail_ratios))
     return block.basis.reduce(noise)
 
 
@@ -62,19 +76,22 @@ class Starts:
 
     def draw(self, numbers: NDArray) -> NDArray:
         """Return positions (B, P). A start's number sets its style."""
-        model, scales = self._model, _PERTURBATION_SCALES.take(numbers, mode="wrap")
+        model, style = (
+            self._model,
+            _Style(*(field.take(numbers, mode="wrap") for field in _STYLES)),
+        )
         values = {block: array.repeat(len(numbers), 0) for block, array in self._pooled.items()}
-        values[model.transition][..., 0] = self._move_logits(numbers)
+        values[model.transition][..., 0] = self._transition_logits(numbers)
         for block, *others in model.emissions.values():
             noise = _jitter(block, (len(numbers), model.n_states), self._random)
-            noise *= scales[:, None, None, None]
+            noise *= style.perturbation_scale[:, None, None, None]
             if block in self._residuals:
-                self._spread_over_clusters(values, block, others, noise, scales)
+                self._spread_over_clusters(values, block, others, noise, style)
             else:
                 values[block] += noise
         return model.space.flatten(values)
 
-    def _move_logits(self, numbers: NDArray) -> NDArray:
+    def _transition_logits(self, numbers: NDArray) -> NDArray:
         n_states, stay = (
             self._model.n_states,
             _STAY_PROBA.take(numbers, mode="wrap")[:, None, None],
@@ -89,28 +106,24 @@ class Starts:
         block: Regression,
         others: list[Any],
         noise: NDArray,
-        scales: NDArray,
+        style: _Style,
     ) -> None:
-        """Put states on clusters of the residuals, in place.
-
-        The widest perturbation takes k-means and no noise, the middle one the clusters around
-        random rows. The least leaves the levels, so that states differ in slope or spread.
-        """
+        """Put the states' intercepts and spreads on clusters of the residuals, in place."""
         sample, n_states, random = self._residuals[block], self._model.n_states, self._random
-        is_refined, is_level = scales > 1, scales < 1
+        scales, is_clustered, is_k_means = style
         units = np.tile(sample.scales, (len(scales), 1))
-        seeds = sample.seeds(n_states, units, is_refined, random)
+        seeds = sample.seeds(n_states, units, is_k_means, random)
         counts, means, variances = k_means(
-            sample.on_host, seeds, units, np.where(is_refined, 4, 1)
+            sample.on_host, seeds, units, np.where(is_k_means, 4, 1)
         )
-        noise *= np.multiply.outer(0.3 * ~is_refined, sample.scales)[:, None, :, None]
-        noise[~is_level, ..., 0] = means[~is_level]
+        noise *= np.multiply.outer(0.3 * ~is_k_means, sample.scales)[:, None, :, None]
+        noise[is_clustered, ..., 0] = means[is_clustered]
         values[block] += noise
         within = (counts[:, None] @ variances)[:, 0] / counts.sum(axis=1, keepdims=True)
         # Clusters of equal values must leave room to move.
-        within = np.where(is_level[:, None] | (within <= 0), sample.scales**2, within)
+        within = np.where(~is_clustered[:, None] | (within <= 0), sample.scales**2, within)
         for other in others:
-            shifts = random.normal(size=(len(scales), other.shape[0])) * is_level[:, None]
+            shifts = random.normal(size=(len(scales), other.shape[0])) * ~is_clustered[:, None]
             if isinstance(other, Covariances):
                 values[other] = (other.kind.diagonal(within, n_states).T * np.exp(shifts.T)).T
             else:
@@ -126,26 +139,30 @@ def _softened(coef: NDArray) -> NDArray:
     return coef
 
 
-class Moves:
+class SearchMoves:
     """Makes starts that differ from one run's optimum in ways that no small step reaches."""
 
     def __init__(self, model: HMM, position: NDArray, random: np.random.Generator) -> None:
         self._model, self._random = model, random
         values = model.space.split(position.copy())
-        self._noise = {}
+        self._resolutions = {}
         for (emission, (block, *_)), arrays in zip(
             model.emissions.items(), model.parameters(values)[0].emissions, strict=True
         ):
-            noise = np.broadcast_to(emission.noise(arrays), (1, *block.layout))[0, ..., None]
-            self._noise[block] = noise if block.link == "identity" else np.minimum(noise, 1)
+            noise = np.broadcast_to(emission.intercept_resolution(arrays), (1, *block.layout))[
+                0, ..., None
+            ]
+            self._resolutions[block] = (
+                noise if block.link == "identity" else np.minimum(noise, 1)
+            )
         for block in model.regressions:
             if block.link == "softmax":
                 values[block] = _softened(values[block])
         self._values = values
 
-    def _part(self, values: Values, block: Regression, twins: NDArray) -> None:
+    def _separate(self, values: Values, block: Regression, twins: NDArray) -> None:
         """Move two states apart in a random direction, in place."""
-        noise = 0.7 * _jitter(block, (), self._random) * self._noise[block][twins[0]]
+        noise = 0.7 * _jitter(block, (), self._random) * self._resolutions[block][twins[0]]
         values[block][0, twins] += [noise, -noise]
 
     def split_and_drop(self, regrouping: Regrouping) -> NDArray:
@@ -155,8 +172,8 @@ class Moves:
         values[model.transition][0, twins, twins[::-1], 0] -= self._random.choice(
             [3.0, 3.0, 0.0]
         )
-        for block in self._noise:
-            self._part(values, block, twins)
+        for block in self._resolutions:
+            self._separate(values, block, twins)
         return model.space.flatten(values)
 
     def shake(self) -> NDArray:
@@ -165,9 +182,9 @@ class Moves:
             {block: array.copy() for block, array in self._values.items()},
             self._random,
         )
-        for block in self._noise:
+        for block in self._resolutions:
             if block.link != "softmax":
-                self._part(values, block, random.permutation(self._model.n_states)[:2])
+                self._separate(values, block, random.permutation(self._model.n_states)[:2])
                 continue
             # Forget which states give the rarer labels, since a state never regains one.
             logits = values[block][0, ..., 0]

@@ -12,6 +12,7 @@ from skhmmgmm._model.emissions.base import Emission
 from skhmmgmm._model.emissions.independent import IndependentEmission
 from skhmmgmm._model.scaling import Moments
 from skhmmgmm._runtime.arrays import Array
+from skhmmgmm.families._check import check_links, check_methods
 
 
 class Support(NamedTuple):
@@ -48,7 +49,7 @@ class Family(ABC):
     linear predictor, which is the parameter after its link: `log_rate`, not `rate`. All
     arguments are arrays that broadcast against each other. Methods that get `xp` also run
     on GPUs, and must use only that namespace: the array API's functions, and those that
-    `scipy.special` and `torch.special` share, as `xp.special`.
+    `scipy.special` and `torch.special` share, as `xp.special`. Those take arrays, not floats.
 
     Attributes
     ----------
@@ -61,6 +62,10 @@ class Family(ABC):
 
     links: ClassVar[dict[str, Link]]
     support = Support()
+
+    def __init_subclass__(cls) -> None:
+        if "links" in vars(cls):
+            check_links(cls.__name__, cls.links)
 
     @property
     def name(self) -> str:
@@ -107,10 +112,16 @@ class Family(ABC):
 
     @abstractmethod
     def guess(self, mean: NDArray, variance: NDArray) -> tuple[NDArray | float, ...]:
-        """Return predictors that give about this mean and variance."""
+        """Return predictors that give about this mean and variance.
+
+        It gets each output's moments (M,). To place starts, it also gets single outcomes
+        (n, M) as the mean, with NaN for missing ones; only the first predictor is then used.
+        """
 
     def emission(
         self, first_column: int, n_outputs: int, moments: Moments | None, kind: CovarianceType
     ) -> Emission:
         """Return the regression that the model uses. Only a closed form overrides this."""
+        if moments is not None:
+            check_methods(self, moments.means, moments.scales)
         return IndependentEmission(self, first_column, n_outputs, moments)

@@ -63,7 +63,7 @@ def test_every_form_of_x_gives_the_same_summaries(form, where):
             data.rows(*model, "mean"),
             *(data.tables(*model, name) for name in ("start", "transition", "emission")),
             data.log_likelihood(*model),
-            (scaling.targets, basis.inputs, basis.variances, basis.tails),
+            (scaling.targets, basis.inputs, basis.variances, basis.tail_ratios),
             data.holding(excerpt).statistics(*model),
         )
 

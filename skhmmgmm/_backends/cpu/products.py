@@ -93,16 +93,16 @@ def _subtract_expected(
             mass = mass + load(counts, (c, t), zero)
         store(counts, (n_classes, t), mass)
     for c in range(n_classes):
-        observed = expected = certainty = zero
+        observed = expected = expected_times_proba = zero
         for t in range(0, size, width(zero)):
             count, share = load(counts, (c, t), zero), load(proba, (c, t), zero)
             due = share * load(counts, (n_classes, t), zero)
             store(counts, (c, t), count - due)
             observed, expected = observed + count, expected + due
-            certainty = certainty + due * share
+            expected_times_proba = expected_times_proba + due * share
         sums[0, b, g, c] += total(observed)
         sums[1, b, g, c] += total(expected)
-        sums[2, b, g, c] += total(certainty)
+        sums[2, b, g, c] += total(expected_times_proba)
 
 
 @kernel

@@ -15,7 +15,7 @@ from skhmmgmm._model.space import Values
 EMPTY_COUNT = 1e-6
 
 
-class Slope(NamedTuple):
+class Derivatives(NamedTuple):
     """A block's gradient of the log-likelihood, and what its steps are preconditioned with.
 
     Unless its emission overrides `precondition`, that is the information's diagonal, with
@@ -44,8 +44,8 @@ class Emission(EmissionPass):
     ) -> tuple[Any, NDArray | bool, NDArray | int]:
         """Move the blocks' values, in place, to the nearest valid ones.
 
-        Returns what a core takes; and for each run whether it is valid, and how many axes
-        of its covariances have collapsed.
+        Returns what a core takes; and for each run whether it is valid, and along how many
+        axes its states have collapsed.
         """
         return tuple(block.expand(values[block]) for block in blocks), True, 0
 
@@ -54,10 +54,10 @@ class Emission(EmissionPass):
         return tuple(arrays)
 
     @abstractmethod
-    def slopes(
+    def derivatives(
         self, blocks: Any, parameters: Any, statistics: Any, alpha: float
-    ) -> list[Slope]:
-        """Return each block's slope, from a pass with the `parameters` of `constrain`."""
+    ) -> list[Derivatives]:
+        """Return each block's derivatives, from a pass with the `parameters` of `constrain`."""
 
     def precondition(
         self, blocks: Any, values: Values, information: Values, vectors: Values
@@ -70,7 +70,7 @@ class Emission(EmissionPass):
         """Return outcomes (n, Q) on the scale of the linear predictors, if they have one."""
         return None
 
-    def noise(self, parameters: Any) -> NDArray | float:
+    def intercept_resolution(self, parameters: Any) -> NDArray | float:
         """Return the change of intercepts (B, K, Q) that one outcome can about detect."""
         return 1.0
 

@@ -10,7 +10,7 @@ from skhmmgmm._backends.hmm import Backend, SoftmaxSums
 from skhmmgmm._backends.tables import Softmax, softmax, softmax_sums
 from skhmmgmm._model.basis import Basis
 from skhmmgmm._model.blocks import Regression
-from skhmmgmm._model.emissions.base import EMPTY_COUNT, Emission, Slope, of_states
+from skhmmgmm._model.emissions.base import EMPTY_COUNT, Derivatives, Emission, of_states
 from skhmmgmm._model.gaussian_draws import draw_classes
 from skhmmgmm._runtime.arrays import Array
 from skhmmgmm._runtime.jit import kernel
@@ -67,10 +67,10 @@ class CategoricalEmission(Emission):
     def means(self, parameters: Any, design: Array, backend: Backend) -> Array:
         return softmax(parameters[0], design, backend).proba
 
-    def slopes(
+    def derivatives(
         self, blocks: Any, parameters: Any, statistics: SoftmaxSums, alpha: float
-    ) -> list[Slope]:
-        return [softmax_slope(blocks[0], statistics, alpha)]
+    ) -> list[Derivatives]:
+        return [softmax_derivatives(blocks[0], statistics, alpha)]
 
     def sample(
         self, parameters: Any, design: NDArray, states: NDArray, random: np.random.Generator
@@ -80,19 +80,19 @@ class CategoricalEmission(Emission):
         ]
 
 
-def softmax_slope(block: Regression, sums: SoftmaxSums, alpha: float) -> Slope:
-    """Return the slope of any block of softmax regressions."""
+def softmax_derivatives(block: Regression, sums: SoftmaxSums, alpha: float) -> Derivatives:
+    """Return the derivatives of any block of softmax regressions."""
     information = _information(
-        sums.observed, sums.expected, sums.certainty, block.basis.variances
+        sums.observed, sums.expected, sums.expected_times_proba, block.basis.variances
     )
     if alpha:
         information += alpha * block.prior_precision
-    return Slope(block.basis.reduce(sums.gradient), information.reshape(-1, *block.shape))
+    return Derivatives(block.basis.reduce(sums.gradient), information.reshape(-1, *block.shape))
 
 
 @kernel
 def _information(
-    observed: NDArray, expected: NDArray, certainty: NDArray, variances: NDArray
+    observed: NDArray, expected: NDArray, expected_times_proba: NDArray, variances: NDArray
 ) -> NDArray:
     """Approximate the diagonal (B, G, C, 1 + R) of the information, from `SoftmaxSums`."""
     n_runs, n_groups, n_classes = observed.shape
@@ -103,7 +103,7 @@ def _information(
             for c in range(n_classes):
                 total += expected[b, g, c]
                 squares += expected[b, g, c] * expected[b, g, c]
-                explained += certainty[b, g, c]
+                explained += expected_times_proba[b, g, c]
             # Rows that the inputs predict with confidence add little curvature.
             unexplained = (total - explained) / (total - squares / total)
             unexplained = min(max(unexplained, 1e-2), 1.0) if variances.size > 1 else 1.0

@@ -12,7 +12,7 @@ from skhmmgmm._backends.tables import input_sums, linear, row_products
 from skhmmgmm._model.basis import Basis
 from skhmmgmm._model.blocks import Covariances, Regression
 from skhmmgmm._model.covariance import CovarianceType
-from skhmmgmm._model.emissions.base import Emission, Slope, of_states
+from skhmmgmm._model.emissions.base import Derivatives, Emission, of_states
 from skhmmgmm._model.factoring import Factored, Floor
 from skhmmgmm._model.gaussian_draws import correlated_noise
 from skhmmgmm._model.scaling import Moments
@@ -164,14 +164,16 @@ class GaussianEmission(Emission):
         variances = self.kind.variances(parameters.covariances)
         return linear(parameters.coef, design), np.log(variances)[..., None] / 2
 
-    def slopes(
+    def derivatives(
         self, blocks: Any, parameters: _Parameters, statistics: _Sums, alpha: float
-    ) -> list[Slope]:
+    ) -> list[Derivatives]:
         kind, basis, covariances = self.kind, blocks[0].basis, parameters.covariances
         counts = statistics.grams[..., 0, 0] + 1e-10
         precisions = kind.precisions(parameters.factors)
         # Aiming at the floored estimate makes the gradient vanish where the floor holds.
-        target = kind.factor(kind.estimate(statistics.scatters, counts), self._floor)
+        scatters = statistics.scatters
+        scatters = scatters.sum(axis=1, keepdims=True) if kind.structure == "tied" else scatters
+        target = kind.factor(kind.estimate(scatters, counts), self._floor)
         grams = basis.reduce(basis.reduce(statistics.grams).mT)
         diagonals = np.einsum("...ii->...i", grams)  # a view
         # A state may hold too few rows, or one far row, for its inputs to have full rank.
@@ -181,8 +183,10 @@ class GaussianEmission(Emission):
             diagonals += alpha * priors.max(axis=2)
         inverses = np.linalg.inv(grams)
         return [
-            Slope(kind.apply(precisions, basis.reduce(statistics.shifts)), inverses),
-            Slope(kind.gradient(covariances, precisions, target.covariances, counts), counts),
+            Derivatives(kind.apply(precisions, basis.reduce(statistics.shifts)), inverses),
+            Derivatives(
+                kind.gradient(covariances, precisions, target.covariances, counts), counts
+            ),
         ]
 
     def precondition(
@@ -198,7 +202,7 @@ class GaussianEmission(Emission):
     def linearised(self, targets: NDArray) -> NDArray:
         return targets[:, self._columns] - self._centre
 
-    def noise(self, parameters: _Parameters) -> NDArray:
+    def intercept_resolution(self, parameters: _Parameters) -> NDArray:
         return np.sqrt(self.kind.variances(parameters.covariances))
 
     def sample(

@@ -9,11 +9,16 @@ from skhmmgmm._backends.devices import HOST
 from skhmmgmm._backends.hmm import Backend
 from skhmmgmm._backends.tables import input_sums, linear
 from skhmmgmm._model.basis import NO_INPUTS, Basis
-from skhmmgmm._model.blocks import Block, Constant, Regression
-from skhmmgmm._model.emissions.base import EMPTY_COUNT, Emission, Slope, of_states
+from skhmmgmm._model.blocks import Block, InterceptOnly, Regression
+from skhmmgmm._model.emissions.base import EMPTY_COUNT, Derivatives, Emission, of_states
 from skhmmgmm._model.objective import logarithmic_mean
 from skhmmgmm._model.scaling import Moments
+from skhmmgmm._model.space import Values
 from skhmmgmm._runtime.arrays import Array
+
+# How far a further parameter's logarithm or logit may go from its guess, and by what factor
+# a state there must have narrowed to count as collapsed.
+_REACH, _COLLAPSED = 20.0, 1e-3
 
 
 class _Outcomes(NamedTuple):
@@ -59,11 +64,29 @@ class IndependentEmission(Emission):
             link = links[name]
             unit = scales if link == "identity" else 1.0
             blocks.append(
-                Constant(f"emission_{name}", link, NO_INPUTS, layout, guess=guess, unit=unit)
+                InterceptOnly(
+                    f"emission_{name}", link, NO_INPUTS, layout, guess=guess, unit=unit
+                )
                 if blocks
                 else Regression("emission", link, basis, layout, guess=guess, unit=unit)
             )
         return tuple(blocks)
+
+    def constrain(self, blocks: Any, values: Values) -> tuple[Any, bool, NDArray | int]:
+        is_bounded: Any = False
+        for block in blocks[1:]:
+            if block.link != "identity":
+                offsets = values[block] - block.prior_mean
+                values[block][...] = block.prior_mean + offsets.clip(-_REACH, _REACH)
+                is_bounded |= _is_at_bound(offsets)[..., 0]
+        parameters = tuple(block.expand(values[block]) for block in blocks)
+        if not np.any(is_bounded):
+            return parameters, True, 0
+        at_guess = self.intercept_resolution(
+            [parameters[0], *(b.prior_mean for b in blocks[1:])]
+        )
+        is_narrow = self.intercept_resolution(parameters) < _COLLAPSED * at_guess
+        return parameters, True, (is_bounded & is_narrow).sum(axis=(1, 2))
 
     def predictors(self, parameters: Any, design: Array) -> tuple[Array, ...]:
         """Return each parameter's linear predictors, (B, K, M, U) or (B, K, M, 1)."""
@@ -111,11 +134,18 @@ class IndependentEmission(Emission):
     def means(self, parameters: Any, design: Array, backend: Backend) -> Array:
         return self.family.mean(backend.xp, *self.predictors(parameters, design))
 
-    def slopes(
+    def derivatives(
         self, blocks: Any, parameters: Any, statistics: Any, alpha: float
-    ) -> list[Slope]:
-        slopes = []
-        for block, (gradient, information) in zip(blocks, statistics, strict=True):
+    ) -> list[Derivatives]:
+        derivatives = []
+        for block, coef, (gradient, information) in zip(
+            blocks, parameters, statistics, strict=True
+        ):
+            if block is not blocks[0] and block.link != "identity":
+                offsets = coef - block.prior_mean
+                gradient = np.where(
+                    _is_at_bound(offsets) & (offsets * gradient > 0), 0, gradient
+                )
             floor = (
                 EMPTY_COUNT * block.prior_precision[..., -1:]
                 if block.link == "identity"
@@ -126,8 +156,8 @@ class IndependentEmission(Emission):
                 observed = np.maximum(information + gradient[..., :1], floor)
                 information = logarithmic_mean(observed, information)
             information = information * block.basis.variances + alpha * block.prior_precision
-            slopes.append(Slope(block.basis.reduce(gradient), information))
-        return slopes
+            derivatives.append(Derivatives(block.basis.reduce(gradient), information))
+        return derivatives
 
     def linearised(self, targets: NDArray) -> NDArray:
         assert self._moments is not None
@@ -136,7 +166,7 @@ class IndependentEmission(Emission):
             values = values + np.clip((means - values) / 2, -0.5, 0.5)
         return self.family.guess(values, scales**2)[0]
 
-    def noise(self, parameters: Any) -> NDArray:
+    def intercept_resolution(self, parameters: Any) -> NDArray:
         intercepts = (array[..., 0] for array in parameters)
         return np.power(self.family.information(HOST.xp, *intercepts)[0], -0.5)
 
@@ -145,3 +175,7 @@ class IndependentEmission(Emission):
     ) -> NDArray:
         tables = self.predictors(parameters, design)
         return self.family.sample(random, *(of_states(table, states) for table in tables))
+
+
+def _is_at_bound(offsets: NDArray) -> NDArray:
+    return np.abs(offsets) > _REACH - 0.1  # the prior pulls a little way back
