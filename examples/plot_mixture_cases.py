@@ -41,7 +41,7 @@ show(default, X, "sd 0.3")
 # The same data from single starts
 # --------------------------------
 # EM climbs to the nearest optimum, which need not be the best. Here are the three worst
-# optima that 100 single random starts end in, beside the default, which races several.
+# optima that 100 single random starts end in, beside the default, which compares several.
 singles = [
     GaussianMixtureEM(3, n_init=1, init_params="random", random_state=seed).fit(X)
     for seed in range(100)

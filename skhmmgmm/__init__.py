@@ -1,13 +1,13 @@
 """Fast input-output hidden Markov models and Gaussian mixtures for scikit-learn."""
 
-from skhmmgmm import datasets, exceptions, metrics
+from skhmmgmm import datasets, exceptions, families, metrics
 from skhmmgmm.classifier import ConditionalHMMClassifier
 from skhmmgmm.impute import GaussianMixtureImputer
 from skhmmgmm.mixture import GaussianMixtureEM
 from skhmmgmm.regressor import ConditionalHMMRegressor
 from skhmmgmm.selection import GaussianMixtureIC
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ConditionalHMMClassifier",
     "ConditionalHMMRegressor",
@@ -16,5 +16,6 @@ __all__ = [
     "GaussianMixtureImputer",
     "datasets",
     "exceptions",
+    "families",
     "metrics",
 ]

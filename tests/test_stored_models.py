@@ -72,7 +72,15 @@ def test_a_pickle_holds_only_public_classes_and_arrays(records, device):
             return super().find_class(module, name)
 
     Watcher(io.BytesIO(pickle.dumps([records, from_frame, mixture]))).load()
-    public = "classifier", "regressor", "mixture", "selection", "impute", "stream"
+    public = (
+        "classifier",
+        "regressor",
+        "mixture",
+        "selection",
+        "impute",
+        "stream",
+        "families.poisson",
+    )
     assert {m for m in modules if not m.startswith("numpy")} == {
         f"skhmmgmm.{m}" for m in public
     }

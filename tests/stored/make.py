@@ -47,6 +47,10 @@ def fitted_models():
         yield name, model.fit(X, y), {"predict": few, "predict_interval": few, "aic": few}
         yield f"{name} stream", model.stream().update(X[0], y[0]), {"predict": (X[1],)}
 
+    options |= {"family": skhmmgmm.families.Poisson(), "start": "stationary"}
+    model = skhmmgmm.ConditionalHMMRegressor(**options).fit(X, counts)
+    yield "family object", model, {"predict": (X[:8], counts[:8]), "bic": (X[:8], counts[:8])}
+
     few = (gaps[:20],)
     calls = {"predict_proba": few, "bic": few}
     mixture = skhmmgmm.GaussianMixtureEM(2, random_state=0)
