@@ -200,11 +200,11 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         search = MixtureSearch(rows, settings)
         start = stored_parameters(self) if is_warm else None
         sort = all(value is None for value in (start, *settings.given))
-        earlier = getattr(self, "_recent_bounds", [])
+        previous = getattr(self, "_recent_bounds", [])
         return run_fit(
             self,
             shown,
-            search.best_run if start is None else lambda: search.resumed(start, earlier),
+            search.best_run if start is None else lambda: search.resumed(start, previous),
             settings.limits,
             lambda run, converged: fitted_attributes(run, converged, sort, self.max_iter),
         )
@@ -264,13 +264,13 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         return self
 
     def _refit(self, shown: CallbackData, data: MixtureData, settings: MixtureSettings) -> None:
-        earlier = getattr(self, "means_", None)
+        old_means = getattr(self, "means_", None)
         # Later batches finish the job.
         limits = settings.limits._replace(tol=max(settings.limits.tol, 1e-5))
         run = self._fit(shown, data, replace(settings, limits=limits), is_warm=False)
-        if earlier is not None:
+        if old_means is not None:
             model, mixture = run.objective.model, run.objective.result(run.points)
-            mixture = model.reordered(mixture, matching_order(model, mixture, earlier))
+            mixture = model.reordered(mixture, matching_order(model, mixture, old_means))
             self.__dict__.update(parameter_attributes(model, mixture))
 
     def _absorb(self, batch: MixtureData, settings: MixtureSettings) -> None:

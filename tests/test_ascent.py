@@ -27,7 +27,7 @@ class Landscape:
         return Points(values, zeros + 1e-15, zeros, positions)
 
     def coordinates(self, points):
-        return points.state, -np.array([self.slope(position) for position in points.state])
+        return points.details, -np.array([self.slope(position) for position in points.details])
 
     def precondition(self, points, vectors):
         return vectors.copy()
@@ -35,7 +35,7 @@ class Landscape:
     def limit(self, steps, is_plain):
         return steps
 
-    def move(self, points, positions, is_plain):
+    def try_positions(self, points, positions, is_plain):
         self.batch_sizes.append(len(positions))
         return self.at(positions)
 
@@ -55,7 +55,7 @@ def test_runs_in_a_batch_take_the_steps_that_they_take_alone():
         assert_array_equal(run.history, alone.history)
         assert np.diff(run.history).min() >= 0
         assert finish(run, Limits(1000, 1e-13)) == "converged"
-        assert_allclose(run.points.state, 1, atol=1e-5)
+        assert_allclose(run.points.details, 1, atol=1e-5)
     assert together.objective.batch_sizes[most_passes - 1] < 7
 
 
@@ -64,7 +64,7 @@ def test_the_memory_learns_a_badly_scaled_quadratic():
     bowl = Landscape(lambda x: curvatures @ x**2 / 2, lambda x: curvatures * x)
     run = ascent(bowl, np.ones((1, 6)))
     assert finish(run, Limits(60, 1e-14)) == "converged"  # plain steps would take 12,000
-    assert_allclose(run.points.state, 0, atol=1e-5)
+    assert_allclose(run.points.details, 0, atol=1e-5)
 
 
 def test_a_run_backs_away_from_invalid_positions():
@@ -73,7 +73,7 @@ def test_a_run_backs_away_from_invalid_positions():
     )
     run = ascent(walled, np.ones((1, 1)))
     assert finish(run, Limits(100, 1e-13)) == "converged"
-    assert_allclose(run.points.state, 1 / 50, 1e-5)
+    assert_allclose(run.points.details, 1 / 50, 1e-5)
 
 
 @pytest.mark.parametrize("batch_numbers", [1, 3, 100])
@@ -82,5 +82,5 @@ def test_halving_finds_the_deepest_basin_in_batches_of_any_size(batch_numbers, m
     ripples = Landscape(lambda x: x[0] ** 2 / 50 - np.cos(x[0]), lambda x: x / 25 + np.sin(x))
     starts = np.array([[13.0], [-6], [7], [2.5], [-12], [19], [6.2], [-19]])
     runs = (ascent(ripples, starts[numbers]) for numbers in batches(len(starts), 1))
-    assert abs(successive_halving(runs, 3, Limits(100, 1e-9)).points.state.item()) < 0.1
+    assert abs(successive_halving(runs, 3, Limits(100, 1e-9)).points.details.item()) < 0.1
     assert max(ripples.batch_sizes) == min(8, batch_numbers)

@@ -46,9 +46,9 @@ def test_factoring_fails_run_by_run(d, kind):
     inverses = np.linalg.inv(kind.as_matrices(covariances[0]))
     assert_allclose(kind.as_matrices(kind.precisions(factors[0])), inverses, atol=1e-9)
 
-    held, _, n_held, is_valid = kind.factor(covariances, Floor(np.full(d, 1e-6), 1e-12))
+    held, _, n_collapsed, is_valid = kind.factor(covariances, Floor(np.full(d, 1e-6), 1e-12))
     assert is_valid.tolist() == [True, True, False]
-    assert n_held[:2, 0].tolist() == [0, d]
+    assert n_collapsed[:2, 0].tolist() == [0, d]
     assert_array_equal(held[0], covariances[0])
     assert_allclose(kind.as_matrices(held[1])[0], 1e-6 * np.eye(d), atol=1e-15)
 
@@ -70,8 +70,8 @@ def test_a_batch_gives_each_mixture_its_likelihood_and_statistics(share_missing,
             for x, seen in zip(X, ~np.isnan(X), strict=True)
         ]
         assert_allclose(points.value[run], np.log(densities @ weights).mean())
-        alone = objective.at(mixture.at(None)).state.following
-        for array, wanted in zip(points.state.following, alone, strict=True):
+        alone = objective.at(mixture.at(None)).details.following
+        for array, wanted in zip(points.details.following, alone, strict=True):
             assert_allclose(array[run], wanted[0], 1e-9, 1e-12)
 
 
@@ -80,7 +80,9 @@ def test_the_gradient_equals_finite_differences(kind):
     points, is_plain = objective.at(batch), np.zeros(4, bool)
     position, gradient = objective.coordinates(points)
     step = 1e-6 * np.random.default_rng(2).normal(size=position.shape)
-    up, down = (objective.move(points, position + s, is_plain).value for s in (step, -step))
+    up, down = (
+        objective.try_positions(points, position + s, is_plain).value for s in (step, -step)
+    )
     assert_allclose((up - down) / 2, np.vecdot(step, gradient), 1e-6)
 
 

@@ -248,5 +248,7 @@ def test_a_run_that_only_jitters_has_converged_but_one_that_also_climbs_has_not(
         value = drift * step + [0, 5e-7, 12e-7, 9e-7][step % 4] * 3
         return Points(np.array([value]), np.array([1e-8]), np.array([0]), np.array([step]))
 
-    objective = SimpleNamespace(has_exact_em=True, move=lambda now, *_: point(now.state[0] + 1))
+    objective = SimpleNamespace(
+        has_exact_em=True, try_positions=lambda now, *_: point(now.details[0] + 1)
+    )
     assert finish(Ascent(objective, point(0), accelerate=False), Limits(100, 1e-7)) == ending

@@ -54,7 +54,7 @@ def test_the_gradient_equals_finite_differences(options, device):
     change = (
         objective.evaluate(position + steps).value - objective.evaluate(position - steps).value
     )
-    gradient = objective.evaluate(position).state.gradient[0]
+    gradient = objective.evaluate(position).details.gradient[0]
     assert np.abs(change).min() > 1e-9
     assert_allclose(steps @ gradient, change / 2, rtol=1e-6, atol=1e-14)
 
@@ -66,8 +66,8 @@ def test_a_batch_equals_its_runs_one_by_one(options, block_numbers, device):
 
     def results(positions):
         points = objective.evaluate(positions)
-        steps = objective.precondition(points, points.state.gradient)
-        return np.c_[points.value, points.state.gradient, points.state.occupancy, steps]
+        steps = objective.precondition(points, points.details.gradient)
+        return np.c_[points.value, points.details.gradient, points.details.occupancy, steps]
 
     with patch.object(cpu_core, "_BLOCK_NUMBERS", block_numbers):
         together = results(positions)
@@ -83,7 +83,7 @@ def test_an_invalid_run_spoils_no_other(device):
         found = objective.evaluate(positions)
     assert found.value[1] == -np.inf
     assert_allclose(found.value[::2], wanted.value[::2])
-    assert_allclose(found.state.gradient[::2], wanted.state.gradient[::2], atol=1e-12)
+    assert_allclose(found.details.gradient[::2], wanted.details.gradient[::2], atol=1e-12)
 
 
 @pytest.mark.kernels

@@ -164,9 +164,9 @@ def test_an_idle_component_moves_to_where_two_clusters_share_one():
             np.tile(np.eye(2), (4, 1, 1)),
         )
     )
-    means = search._mended(stuck.objective.model, stuck).points.state.current.means[0]
+    means = search._mended(stuck.objective.model, stuck).points.details.current.means[0]
     assert np.abs(centres[:, None] - means).sum(axis=2).min(axis=1).max() < 0.2
-    assert stuck.points.state.current.weights.max() > 0.49
+    assert stuck.points.details.current.weights.max() > 0.49
 
 
 def test_a_warm_start_goes_on_where_the_fit_stopped():

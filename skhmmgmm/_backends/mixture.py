@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from skhmmgmm._runtime.arrays import Array, add_up, to_numpy
 
-Structure = Literal["full", "tied", "diagonal"]
+Storage = Literal["full", "tied", "diagonal"]
 RowOutput = Literal["label", "proba", "log_density", "filled"]
 LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
 _TINY = float(np.finfo(float).tiny)
@@ -24,18 +24,18 @@ class Gaussians(NamedTuple):
     means : ndarray of shape (K, d)
     factors : ndarray of shape (K, d, d), (1, d, d) if tied, or (K, d) if diagonal
         Upper triangular, with precision = factor @ factor.T.
-    structure : {"full", "tied", "diagonal"}
+    storage : {"full", "tied", "diagonal"}
     """
 
     weights: NDArray
     means: NDArray
     factors: NDArray
-    structure: Structure
+    storage: Storage
 
     def at(self, index: Any) -> "Gaussians":
         """Index the batch axis: 0 gives the first mixture, and None makes a batch of one."""
-        weights, means, factors, structure = self
-        return Gaussians(weights[index], means[index], factors[index], structure)
+        weights, means, factors, storage = self
+        return Gaussians(weights[index], means[index], factors[index], storage)
 
 
 class MixtureStatistics(NamedTuple):
@@ -193,8 +193,8 @@ class HeldRows(ABC):
 
 def log_peaks(gaussians: Gaussians) -> NDArray:
     """Return the log (..., K) of each component's weight times its density at its mean."""
-    weights, means, factors, structure = gaussians
-    scales = factors if structure == "diagonal" else factors.diagonal(0, -2, -1)
+    weights, means, factors, storage = gaussians
+    scales = factors if storage == "diagonal" else factors.diagonal(0, -2, -1)
     peaks = np.log(weights + _TINY)
     peaks += np.add.reduce(np.log(scales), -1)
     peaks -= means.shape[-1] * LOG_ROOT_TWO_PI

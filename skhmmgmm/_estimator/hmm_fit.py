@@ -59,7 +59,7 @@ def fit_hmm(estimator: Any, X: Any, y: Any, known_states: Any, params: dict[str,
         return found.resumed(model.position(earlier), earlier.get("_recent_objectives", ()))
 
     def attributes(run: Ascent, converged: bool) -> dict[str, Any]:
-        state = run.points.state
+        state = run.points.details
         values = model.space.split(state.position)
         if not earlier and model.is_exchangeable:
             values = model.sorted_by_share(values, state.occupancy[0] / data.n_rows)
@@ -68,7 +68,7 @@ def fit_hmm(estimator: Any, X: Any, y: Any, known_states: Any, params: dict[str,
             "objective_history_": np.array(run.history[1:]) * data.n_rows,
             "converged_": converged,
             # A fit that is continued a step at a time needs these to see that it converges.
-            "_recent_objectives": [] if converged else run.recent_history()[:-1],
+            "_recent_objectives": [] if converged else run.recent_values()[:-1],
             "n_iter_": run.n_steps,
             "_n_parameters": model.space.n_free,
         }

@@ -64,7 +64,7 @@ def fitted_gaussians(mixture: Any) -> Gaussians:
         factors = factor_parameter(
             "covariances_", mixture.covariances_, kind, *means.shape
         ).factors
-    return Gaussians(np.asarray(mixture.weights_, np.float64), means, factors, kind.structure)
+    return Gaussians(np.asarray(mixture.weights_, np.float64), means, factors, kind.storage)
 
 
 def parameter_attributes(model: MixtureModel, mixture: Mixture) -> dict[str, Any]:
@@ -78,7 +78,7 @@ def parameter_attributes(model: MixtureModel, mixture: Mixture) -> dict[str, Any
         "covariances_": kind.to_public(mixture.covariances).astype(dtype),
         "precisions_": kind.to_public(kind.precisions(mixture.factors)).astype(dtype),
         "precisions_cholesky_": kind.to_public(mixture.factors).astype(dtype),
-        "degenerate_": np.zeros(len(mixture.weights), bool) | (mixture.n_held > 0),
+        "degenerate_": np.zeros(len(mixture.weights), bool) | (mixture.n_collapsed > 0),
     }
 
 
@@ -87,7 +87,7 @@ def fitted_attributes(
 ) -> dict[str, Any]:
     """Return all that a fit sets; if `sort`, the heaviest component comes first."""
     model, history = run.objective.model, run.history if max_iter else []
-    mixture = run.objective.result(run.points) if max_iter else run.points.state.current.at(0)
+    mixture = run.objective.result(run.points) if max_iter else run.points.details.current.at(0)
     if sort:
         order = np.lexsort((mixture.means[:, 0], -mixture.weights.round(5)))
         mixture = model.reordered(mixture, order)
@@ -98,7 +98,7 @@ def fitted_attributes(
         "n_iter_": len(history),
         "lower_bound_": history[-1] if history else -np.inf,
         "lower_bounds_": history,
-        "_recent_bounds": run.recent_history() if max_iter else [],
+        "_recent_bounds": run.recent_values() if max_iter else [],
         "_stream": {
             "floor": floor,
             "weight": weight,

@@ -288,7 +288,7 @@ class Covariances(Block):
 
     @cached_property
     def prior_mean(self) -> NDArray:  # type: ignore[override]
-        return self.kind.diagonal(np.square(self._scales), self.layout[0])
+        return self.kind.from_variances(np.square(self._scales), self.layout[0])
 
     @cached_property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
@@ -298,7 +298,7 @@ class Covariances(Block):
 
     @cached_property
     def index(self) -> NDArray:
-        return self.kind.directions(*self.layout)
+        return self.kind.parameter_index(*self.layout)
 
     @property
     def n_free(self) -> int:

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from skhmmgmm._backends.mixture import Structure
+from skhmmgmm._backends.mixture import Storage
 from skhmmgmm._model.factoring import (
     Factored,
     Floor,
@@ -30,27 +30,32 @@ class CovarianceType:
     ----------
     name : str
         The value of `covariance_type`.
-    structure : {"full", "tied", "diagonal"}
+    storage : {"full", "tied", "diagonal"}
         How covariances are stored, which is all that a core knows of them.
     """
 
     name, _component_axis = "full", -3
-    structure: Structure = "full"
+    storage: Storage = "full"
 
     @property
     def is_diagonal(self) -> bool:
         """Whether only variances are stored."""
-        return self.structure == "diagonal"
+        return self.storage == "diagonal"
 
     def estimate(self, scatters: NDArray, counts: NDArray) -> NDArray:
-        """Take the M step, from sums of squares and the rows (..., K) behind them."""
-        return scatters / self.counts(counts)
+        """Take the M step: return covariances shaped like the sums of squares.
+
+        `scatters` are (..., K, d, d), (..., 1, d, d) if tied, where they come pooled, or
+        (..., K, d) if diagonal. `counts` (..., K) are the rows behind them. `project` calls
+        this on covariances, with counts of one.
+        """
+        return scatters / self.divisors(counts)
 
     def n_parameters(self, n_components: int, d: int) -> int:
         """Count the free parameters."""
         return n_components * d * (d + 1) // 2
 
-    def directions(self, n_components: int, d: int) -> NDArray:
+    def parameter_index(self, n_components: int, d: int) -> NDArray:
         """Number the free parameter behind each entry of one run's covariances."""
         row, column = np.indices((d, d))
         high, low = np.maximum(row, column), np.minimum(row, column)
@@ -67,11 +72,11 @@ class CovarianceType:
         self, covariances: NDArray, precisions: NDArray, target: NDArray, counts: NDArray
     ) -> NDArray:
         """Return the log-likelihood's gradient, if rows scatter about the means as `target`."""
-        return self._sandwich(precisions, target - covariances) * (self.counts(counts) / 2)
+        return self._sandwich(precisions, target - covariances) * (self.divisors(counts) / 2)
 
     def precondition(self, covariances: NDArray, counts: NDArray, vectors: NDArray) -> NDArray:
         """Apply the inverse information, which turns `gradient` into the step to its target."""
-        return self._sandwich(covariances, vectors) * (2 / self.counts(counts))
+        return self._sandwich(covariances, vectors) * (2 / self.divisors(counts))
 
     def factor(self, covariances: NDArray, floor: Floor | None) -> Factored:
         """Return the likeliest covariances above the floor, and their precisions' factors."""
@@ -91,7 +96,7 @@ class CovarianceType:
         """Return the outer products of rows (..., K, d), shaped like the covariances."""
         return left[..., None] * right[..., None, :]
 
-    def diagonal(self, variances: NDArray, n_components: int) -> NDArray:
+    def from_variances(self, variances: NDArray, n_components: int) -> NDArray:
         """Return covariances that all have these variances (..., d)."""
         matrices = np.where(_identity(variances.shape[-1]), variances[..., None, None, :], 0.0)
         return matrices.repeat(n_components, axis=-3)
@@ -104,7 +109,7 @@ class CovarianceType:
         """Add to every variance."""
         return covariances + amount * _identity(covariances.shape[-1])
 
-    def counts(self, counts: NDArray) -> NDArray:
+    def divisors(self, counts: NDArray) -> NDArray:
         """Return the rows behind each covariance, shaped to divide by."""
         return counts[..., None, None]
 
@@ -116,13 +121,13 @@ class CovarianceType:
         """Return outside @ inside @ outside."""
         return outside @ inside @ outside
 
-    def owners(self, components: NDArray) -> NDArray:
+    def covariance_places(self, components: NDArray) -> NDArray:
         """Return the places of some components' covariances; a shared one comes once."""
         return components
 
     def take(self, array: NDArray, components: NDArray) -> NDArray:
         """Select or reorder the components of an array shaped like the covariances."""
-        return array.take(self.owners(components), self._component_axis)
+        return array.take(self.covariance_places(components), self._component_axis)
 
     def as_matrices(self, array: NDArray) -> NDArray:
         """Return covariances or factors as matrices (..., K or 1, d, d)."""
@@ -148,27 +153,24 @@ class CovarianceType:
 class Tied(CovarianceType):
     """One matrix for all components."""
 
-    name, structure = "tied", "tied"
-
-    def estimate(self, scatters: NDArray, counts: NDArray) -> NDArray:
-        return np.add.reduce(scatters, -3, keepdims=True) / self.counts(counts)
+    name, storage = "tied", "tied"
 
     def n_parameters(self, n_components: int, d: int) -> int:
         return super().n_parameters(1, d)
 
-    def directions(self, n_components: int, d: int) -> NDArray:
-        return super().directions(1, d)
+    def parameter_index(self, n_components: int, d: int) -> NDArray:
+        return super().parameter_index(1, d)
 
     def outer(self, left: NDArray, right: NDArray) -> NDArray:
         return (left.mT @ right)[..., None, :, :]
 
-    def diagonal(self, variances: NDArray, n_components: int) -> NDArray:
-        return super().diagonal(variances, 1)
+    def from_variances(self, variances: NDArray, n_components: int) -> NDArray:
+        return super().from_variances(variances, 1)
 
-    def counts(self, counts: NDArray) -> NDArray:
+    def divisors(self, counts: NDArray) -> NDArray:
         return np.add.reduce(counts, -1)[..., None, None, None]
 
-    def owners(self, components: NDArray) -> NDArray:
+    def covariance_places(self, components: NDArray) -> NDArray:
         return np.zeros(1, np.intp)
 
     def to_public(self, array: NDArray) -> NDArray:
@@ -184,12 +186,12 @@ class Tied(CovarianceType):
 class Diagonal(CovarianceType):
     """A variance for each component and feature."""
 
-    name, structure, _component_axis = "diag", "diagonal", -2
+    name, storage, _component_axis = "diag", "diagonal", -2
 
     def n_parameters(self, n_components: int, d: int) -> int:
         return n_components * d
 
-    def directions(self, n_components: int, d: int) -> NDArray:
+    def parameter_index(self, n_components: int, d: int) -> NDArray:
         return np.arange(n_components * d).reshape(n_components, d)
 
     def factor(self, covariances: NDArray, floor: Floor | None) -> Factored:
@@ -207,7 +209,7 @@ class Diagonal(CovarianceType):
     def outer(self, left: NDArray, right: NDArray) -> NDArray:
         return left * right
 
-    def diagonal(self, variances: NDArray, n_components: int) -> NDArray:
+    def from_variances(self, variances: NDArray, n_components: int) -> NDArray:
         return variances[..., None, :].repeat(n_components, axis=-2)
 
     def variances(self, covariances: NDArray) -> NDArray:
@@ -216,7 +218,7 @@ class Diagonal(CovarianceType):
     def widened(self, covariances: NDArray, amount: float) -> NDArray:
         return covariances + amount
 
-    def counts(self, counts: NDArray) -> NDArray:
+    def divisors(self, counts: NDArray) -> NDArray:
         return counts[..., None]
 
     def apply(self, matrices: NDArray, vectors: NDArray) -> NDArray:
@@ -247,7 +249,7 @@ class Spherical(Diagonal):
     def n_parameters(self, n_components: int, d: int) -> int:
         return n_components
 
-    def directions(self, n_components: int, d: int) -> NDArray:
+    def parameter_index(self, n_components: int, d: int) -> NDArray:
         return self.from_public(np.arange(n_components), d)
 
     def factor(self, covariances: NDArray, floor: Floor | None) -> Factored:

@@ -32,15 +32,15 @@ class Factored(NamedTuple):
     factors : ndarray, shaped like the covariances
         Upper triangular, with precision = factor @ factor.T; the identity, where a
         covariance cannot be inverted.
-    n_held : ndarray of shape (..., K)
-        How many axes of each covariance the floor holds.
+    n_collapsed : ndarray of shape (..., K)
+        How many axes of each covariance lie on the floor.
     is_valid : ndarray of shape (...)
         Whether all of a run's covariances can be inverted.
     """
 
     covariances: NDArray
     factors: NDArray
-    n_held: NDArray
+    n_collapsed: NDArray
     is_valid: Any
 
 
@@ -114,12 +114,12 @@ def triangular(roots: NDArray) -> NDArray:
 def _hold(covariances: NDArray, floor: Floor) -> tuple[NDArray, NDArray, NDArray]:
     """Raise the eigenvalues, in units of the floor, to 1: the constrained optimum.
 
-    Returns the matrices (n, d, d), their factors, and how many axes of each are held.
+    Returns the matrices (n, d, d), their factors, and how many axes were raised.
     """
     least = np.maximum(floor.variances, floor.relative * covariances.diagonal(0, 1, 2))
     units = np.sqrt(least)[..., None]
     values, vectors = np.linalg.eigh(covariances / units / units.mT)
-    n_held = (values < 1 + 1e-3).sum(axis=1)
+    n_collapsed = (values < 1 + 1e-3).sum(axis=1)
     lengths = np.sqrt(np.maximum(values, 1))[:, None]
     roots = vectors * lengths * units
     # Factoring the root, not the product, keeps the thin axes accurate.
@@ -127,15 +127,15 @@ def _hold(covariances: NDArray, floor: Floor) -> tuple[NDArray, NDArray, NDArray
     # Mending an indefinite matrix can raise its diagonal, and with it the floor.
     again = (floor.relative * held.diagonal(0, 1, 2) > 4 * least).any(axis=1)
     if again.any():
-        held[again], factors[again], n_held[again] = _hold(held[again], floor)
-    return held, factors, n_held
+        held[again], factors[again], n_collapsed[again] = _hold(held[again], floor)
+    return held, factors, n_collapsed
 
 
 def factor_matrices(covariances: NDArray, floor: Floor | None) -> Factored:
     """Return the likeliest matrices (..., K, d, d) above the floor, and their factors."""
     shape, d = covariances.shape, covariances.shape[-1]
     covariances = np.ascontiguousarray(covariances)
-    factors, n_held = np.zeros(shape), np.zeros(shape[:-2], np.int64)
+    factors, n_collapsed = np.zeros(shape), np.zeros(shape[:-2], np.int64)
     closeness = np.zeros(shape[:-2])
     variances, relative = floor or (np.zeros(d), 0.0)
     invert = _invert_cholesky if d < 100 else _invert_large
@@ -149,19 +149,19 @@ def factor_matrices(covariances: NDArray, floor: Floor | None) -> Factored:
         if floor is not None and can_hold.any():
             covariances = covariances.copy()
             held = _hold(covariances[can_hold], floor)
-            covariances[can_hold], factors[can_hold], n_held[can_hold] = held
-    return Factored(covariances, factors, n_held, is_valid)
+            covariances[can_hold], factors[can_hold], n_collapsed[can_hold] = held
+    return Factored(covariances, factors, n_collapsed, is_valid)
 
 
 def factor_variances(variances: NDArray, floor: Floor | None) -> Factored:
     """Do as `factor_matrices` for the variances (..., K, d) of diagonal matrices."""
     if floor is None:
-        n_held = np.zeros(variances.shape[:-1], np.int64)
+        n_collapsed = np.zeros(variances.shape[:-1], np.int64)
     else:
-        n_held = np.add.reduce(variances <= floor.variances, -1)
+        n_collapsed = np.add.reduce(variances <= floor.variances, -1)
         variances = np.maximum(variances, floor.variances)
     is_sound = (variances > 0) & (variances < np.inf)
     if np.count_nonzero(is_sound) == is_sound.size:
-        return Factored(variances, 1 / np.sqrt(variances), n_held, is_sound[..., 0, 0])
+        return Factored(variances, 1 / np.sqrt(variances), n_collapsed, is_sound[..., 0, 0])
     factors = 1 / np.sqrt(np.where(is_sound, variances, 1.0))
-    return Factored(variances, factors, n_held, is_sound.all(axis=(-2, -1)))
+    return Factored(variances, factors, n_collapsed, is_sound.all(axis=(-2, -1)))

@@ -22,10 +22,10 @@ class Flatness(NamedTuple):
     def count_collapsed(self, kind: CovarianceType, mixture: Mixture) -> int:
         """Count a mixture's collapsed axes, beyond those that the data force on it."""
         n_flat = self.is_flat.sum() + self.n_dependent * (not kind.is_diagonal)
-        n_held = np.maximum(mixture.n_held - n_flat, 0)
+        n_beyond = np.maximum(mixture.n_collapsed - n_flat, 0)
         # A spherical floor is an average, which one coarse column can exceed.
         is_narrow = (kind.variances(mixture.covariances) < self.least_variances) & ~self.is_flat
-        return int(max(n_held.sum(), is_narrow.sum()))
+        return int(max(n_beyond.sum(), is_narrow.sum()))
 
 
 def find_flatness(values: NDArray, rounding: Rounding, dtype: Any) -> Flatness:

@@ -111,10 +111,10 @@ def draw_missing(
     incomplete = np.flatnonzero(np.isnan(X).any(axis=1))
     components = draw_classes(to_numpy(held.rows(gaussians, "proba"))[incomplete], random)
     noise = correlated_noise(kind, covariances, components, random)
-    _, means, factors, structure = gaussians
+    _, means, factors, storage = gaussians
     for k in np.unique(components)[:, None]:
         rows, free = incomplete[components == k], noise[components == k]
-        alone = Gaussians(np.ones(1), means[k], kind.take(factors, k), structure)
+        alone = Gaussians(np.ones(1), means[k], kind.take(factors, k), storage)
         errors = hold_rows(Rows(X[rows] - free, None, True, np.float64))
         X[rows] = np.where(np.isnan(X[rows]), errors.rows(alone, "filled") + free, X[rows])
     return X

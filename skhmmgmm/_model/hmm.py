@@ -113,8 +113,8 @@ class HMM:
         """
         is_valid, n_collapsed, emissions = True, 0, []
         for emission, blocks in self.emissions.items():
-            arrays, is_sound, n_held = emission.constrain(blocks, values)
-            is_valid, n_collapsed = is_valid & is_sound, n_collapsed + n_held
+            arrays, is_sound, n_axes = emission.constrain(blocks, values)
+            is_valid, n_collapsed = is_valid & is_sound, n_collapsed + n_axes
             emissions.append(arrays)
         moves = self.transition.expand(values[self.transition])
         start = (

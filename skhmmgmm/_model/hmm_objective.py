@@ -127,10 +127,10 @@ class HMMObjective:
         return derivatives
 
     def coordinates(self, points: Points) -> tuple[NDArray, NDArray]:
-        return points.state.position, points.state.gradient
+        return points.details.position, points.details.gradient
 
     def precondition(self, points: Points, vectors: NDArray) -> NDArray:
-        model, space, state = self.model, self.model.space, points.state
+        model, space, state = self.model, self.model.space, points.details
         vectors = vectors * self.data.n_rows
         values, steps = space.split(state.position), space.split(vectors)
         information = dict(zip(space.blocks, state.information, strict=True))
@@ -143,7 +143,7 @@ class HMMObjective:
     def limit(self, steps: NDArray, is_plain: NDArray) -> NDArray:
         return self.model.space.limit(steps, keeps_direction=is_plain)
 
-    def move(self, points: Points, positions: NDArray, is_plain: NDArray) -> Points:
+    def try_positions(self, points: Points, positions: NDArray, is_plain: NDArray) -> Points:
         trials = self.evaluate(positions)
         trials.value[(trials.n_collapsed > points.n_collapsed) & ~is_plain] = -np.inf
         return trials

@@ -55,7 +55,7 @@ class _Information:
         information = curvatures * np.outer(self.scales, self.scales)
         values, vectors = np.linalg.eigh((information + information.T) / 2)
         # A flat ridge seems to curve by about as much as the fit is short of its top.
-        gradient = HMMObjective(model, data, alpha).evaluate(position).state.gradient
+        gradient = HMMObjective(model, data, alpha).evaluate(position).details.gradient
         shortfall = np.median(
             np.abs(self._likelihood.precondition(point, gradient) * space.sensitivity)
         )
@@ -64,7 +64,9 @@ class _Information:
         self.root = (
             self.scales[:, None] * vectors[:, is_informed] / np.sqrt(values[is_informed])
         )
-        self.newton_step = self.root @ (self._by_parameter(point.state.gradient)[0] @ self.root)
+        self.newton_step = self.root @ (
+            self._by_parameter(point.details.gradient)[0] @ self.root
+        )
 
     def _by_parameter(self, gradients: NDArray) -> NDArray:
         """Turn gradients per row (B, P) into totals for the free parameters."""
@@ -82,10 +84,12 @@ class _Information:
         scales = np.minimum(scales, 10 / (directions * self._space.sensitivity).max(axis=1))
         sizes = 1e-3 * scales[:, None]
         below, above = (
-            self._likelihood.evaluate(points.state.position + step)
+            self._likelihood.evaluate(points.details.position + step)
             for step in (-sizes * directions, sizes * directions)
         )
-        changes = self._by_parameter(below.state.gradient - above.state.gradient) / (2 * sizes)
+        changes = self._by_parameter(below.details.gradient - above.details.gradient) / (
+            2 * sizes
+        )
         return scales, np.where(np.isfinite(below.value + above.value)[:, None], changes, 0.0)
 
 

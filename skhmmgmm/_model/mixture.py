@@ -21,7 +21,7 @@ class Mixture(NamedTuple):
     means: NDArray
     covariances: NDArray
     factors: NDArray
-    n_held: NDArray
+    n_collapsed: NDArray
 
     def at(self, index: Any) -> "Mixture":
         """Index the batch axis: 0 gives the first mixture, and None makes a batch of one."""
@@ -42,7 +42,7 @@ class MixtureModel:
 
     def gaussians(self, mixture: Mixture) -> Gaussians:
         """Return what a core needs."""
-        return Gaussians(mixture.weights, mixture.means, mixture.factors, self.kind.structure)
+        return Gaussians(mixture.weights, mixture.means, mixture.factors, self.kind.storage)
 
     def rounded(self, means: NDArray) -> NDArray:
         """Return means as a core holds them, since its statistics are about those."""
@@ -54,9 +54,11 @@ class MixtureModel:
         self, weights: NDArray, means: NDArray, covariances: NDArray
     ) -> tuple[Mixture, NDArray[np.bool_]]:
         """Normalise the weights and factor the covariances; also tell where that worked."""
-        covariances, factors, n_held, is_valid = self.kind.factor(covariances, self.floor)
+        covariances, factors, n_collapsed, is_valid = self.kind.factor(covariances, self.floor)
         weights = weights / np.add.reduce(weights, -1, keepdims=True)
-        return Mixture(weights, self.rounded(means), covariances, factors, n_held), is_valid
+        return Mixture(
+            weights, self.rounded(means), covariances, factors, n_collapsed
+        ), is_valid
 
     def require(self, weights: NDArray, means: NDArray, covariances: NDArray) -> Mixture:
         """Do as `build`, or explain why not."""
@@ -94,15 +96,15 @@ class MixtureModel:
         )
         if self.ridge:
             covariances = kind.widened(covariances, -self.ridge)
-        scatters = new.scatters + covariances * kind.counts(counts)
+        scatters = new.scatters + covariances * kind.divisors(counts)
         both = new._replace(counts=new.counts + counts, scatters=scatters)
         return self.require(*self.estimate(mixture.means, both))
 
     def reordered(self, mixture: Mixture, order: NDArray) -> Mixture:
         """Select or renumber one mixture's components."""
         weights, means, *rest = mixture
-        owners = self.kind.owners(order)
-        return Mixture(weights[order], means[order], *[array[owners] for array in rest])
+        places = self.kind.covariance_places(order)
+        return Mixture(weights[order], means[order], *[array[places] for array in rest])
 
     def split(self, mixture: Mixture, twins: NDArray, random: np.random.Generator) -> Mixture:
         """Part two copies of a component, in one mixture, along its widest axis."""

@@ -14,7 +14,7 @@ _MOST_MENDING_STEPS = 20
 FAILED = np.iinfo(np.int64).max
 
 
-class MixtureState(NamedTuple):
+class MixtureDetails(NamedTuple):
     """The parameters at some `Points`, and those after EM's step from there."""
 
     current: Mixture
@@ -36,17 +36,17 @@ class MixtureObjective:
         statistics = data.statistics(model.gaussians(batch))
         value = statistics.log_likelihood / data.total_weight
         following, is_valid = model.build(*model.estimate(batch.means, statistics))
-        n_collapsed = np.add.reduce(following.n_held, 1)
+        n_collapsed = np.add.reduce(following.n_collapsed, 1)
         if np.count_nonzero(is_valid) < len(value):
             failed = np.flatnonzero(~is_valid)
             following, n_collapsed[failed] = replaced(following, failed, batch, failed), FAILED
             value[failed] = np.finfo(float).min
         resolution = (np.abs(value) + data.shape[1]) * self._rounding
-        return Points(value, resolution, n_collapsed, MixtureState(batch, following))
+        return Points(value, resolution, n_collapsed, MixtureDetails(batch, following))
 
     def result(self, point: Points) -> Mixture:
         """Return a single run's parameters after EM's step, or explain why that fails."""
-        model, (current, following) = self.model, point.state
+        model, (current, following) = self.model, point.details
         if point.n_collapsed[0] == FAILED:
             statistics = self.data.statistics(model.gaussians(current))
             following = model.require(*model.estimate(current.means, statistics))
@@ -54,10 +54,10 @@ class MixtureObjective:
 
     def coordinates(self, points: Points) -> tuple[NDArray, NDArray]:
         # The gradient is read off EM's step, so it vanishes where floor or ridge stop EM.
-        kind, (now, then) = self.model.kind, points.state
+        kind, (now, then) = self.model.kind, points.details
         precisions, steps = kind.precisions(now.factors), then.means - now.means
         shifts = steps * then.weights[..., None]
-        scatters = then.covariances * kind.counts(then.weights) + kind.outer(shifts, steps)
+        scatters = then.covariances * kind.divisors(then.weights) + kind.outer(shifts, steps)
         target = kind.estimate(scatters, then.weights)  # the M step, if the means stayed
         position = _join(np.log(np.maximum(now.weights, 1e-300)), now.means, now.covariances)
         return position, _join(
@@ -69,8 +69,8 @@ class MixtureObjective:
     def precondition(self, points: Points, vectors: NDArray) -> NDArray:
         kind, now, shares = (
             self.model.kind,
-            points.state.current,
-            points.state.following.weights,
+            points.details.current,
+            points.details.following.weights,
         )
         logits, means, covariances = _split(vectors, now)
         return _join(
@@ -82,14 +82,14 @@ class MixtureObjective:
     def limit(self, steps: NDArray, is_plain: NDArray) -> NDArray:
         return steps
 
-    def move(self, points: Points, positions: Any, is_plain: NDArray) -> Points:
-        current, following = points.state
+    def try_positions(self, points: Points, positions: Any, is_plain: NDArray) -> Points:
+        current, following = points.details
         if positions is None:
             return self._mended(points, self.at(following), is_plain)
         logits, means, covariances = _split(positions, current)
         weights = np.exp(logits - logits.max(axis=1, keepdims=True))
         batch, is_valid = self.model.build(weights, means, self.model.kind.project(covariances))
-        is_valid &= (batch.n_held <= current.n_held).all(axis=1)
+        is_valid &= (batch.n_collapsed <= current.n_collapsed).all(axis=1)
         if len(plain := is_plain.nonzero()[0]):
             batch = replaced(batch, plain, following, plain)
         runs = (is_valid | is_plain).nonzero()[0]
@@ -115,11 +115,11 @@ class MixtureObjective:
             if not len(runs):
                 break
             if n_steps < _MOST_MENDING_STEPS:
-                further = self.at(take(trials.state.following, runs))
+                further = self.at(take(trials.details.following, runs))
             else:
                 value, resolution, _, (current, _) = take(points, runs)
-                state = MixtureState(current, current)
-                further = Points(value, resolution, current.n_held.sum(axis=1), state)
+                details = MixtureDetails(current, current)
+                further = Points(value, resolution, current.n_collapsed.sum(axis=1), details)
             trials = replaced(trials, runs, further)
         return trials
 

@@ -1,10 +1,13 @@
 """What the search needs to know of a model, for a batch of B runs with P parameters each."""
 
+from operator import methodcaller
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import exprel
+
+from skhmmgmm._runtime.arrays import map_arrays
 
 
 class Points(NamedTuple):
@@ -18,14 +21,14 @@ class Points(NamedTuple):
         Changes of the value below this are rounding.
     n_collapsed : ndarray of shape (B,)
         How many axes of covariances lie on their floor; fewer is sounder.
-    state : nested tuples of arrays, with the batch axis first
+    details : nested tuples of arrays, with the batch axis first
         Whatever the model keeps.
     """
 
     value: NDArray[np.float64]
     resolution: NDArray[np.float64]
     n_collapsed: NDArray[np.int64]
-    state: Any
+    details: Any
 
 
 class Objective(Protocol):
@@ -34,8 +37,8 @@ class Objective(Protocol):
     Attributes
     ----------
     has_exact_em : bool
-        Whether `move` takes plain steps by a closed-form M step, which never loses. If not,
-        a plain step is the preconditioned gradient (Lange 1995), shortened until it gains.
+        Whether plain steps are closed-form M steps, which never lose. If not, a plain step
+        is the preconditioned gradient (Lange 1995), shortened until it gains.
     """
 
     has_exact_em: bool
@@ -49,7 +52,9 @@ class Objective(Protocol):
     def limit(self, steps: NDArray, is_plain: NDArray[np.bool_]) -> NDArray:
         """Shorten steps that are too long to try."""
 
-    def move(self, points: Points, positions: Any, is_plain: NDArray[np.bool_]) -> Points:
+    def try_positions(
+        self, points: Points, positions: Any, is_plain: NDArray[np.bool_]
+    ) -> Points:
         """Make one pass at the nearest valid positions.
 
         Only a plain step may take a covariance down to its floor; any other that does so
@@ -60,19 +65,18 @@ class Objective(Protocol):
 
 def take(tree: Any, runs: Any) -> Any:
     """Select runs, by their places, from nested tuples of arrays."""
-    if isinstance(tree, tuple):
-        return tuple.__new__(type(tree), [take(branch, runs) for branch in tree])
-    return tree.take(runs, 0)
+    return map_arrays(methodcaller("take", runs, 0), tree)
 
 
 def replaced(tree: Any, runs: NDArray[np.intp], others: Any, chosen: Any = None) -> Any:
     """Return a copy in which `runs` have the arrays of the `chosen` others, or of all."""
-    if isinstance(tree, tuple):
-        pairs = zip(tree, others, strict=True)
-        return tuple.__new__(type(tree), [replaced(a, runs, b, chosen) for a, b in pairs])
-    result = tree.copy()
-    result[runs] = others if chosen is None else others.take(chosen, 0)
-    return result
+
+    def replace(array: NDArray, other: NDArray) -> NDArray:
+        result = array.copy()
+        result[runs] = other if chosen is None else other.take(chosen, 0)
+        return result
+
+    return map_arrays(replace, tree, others)
 
 
 def resolution_of(size: Any, dtype: Any) -> Any:

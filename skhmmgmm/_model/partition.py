@@ -172,7 +172,7 @@ def nearest_rows(
     """
     count, model = centres.shape[1], MixtureModel(kind, None, 0, data.dtype)
     centres, weights = model.rounded(centres), np.full(centres.shape[:2], 1 / count)
-    batch = Gaussians(weights, centres, kind.diagonal(1 / units, count), kind.structure)
+    batch = Gaussians(weights, centres, kind.from_variances(1 / units, count), kind.storage)
     return Partition(*model.estimate(centres, data.statistics(batch, hard=True)))
 
 

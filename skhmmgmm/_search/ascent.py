@@ -28,13 +28,13 @@ _SUFFICIENT_GAIN = 1e-4
 # While runs are being compared, one rests once this little is left per row.
 _RESTING_TOL = 1e-5
 # How many values of an earlier fit help to judge the first steps that continue it.
-_N_EARLIER = 4
+_N_PREVIOUS = 4
 
 _RECORD = np.dtype(
     [
         ("n_steps", np.int64),
         ("remaining_gain", np.float64),
-        ("em_slope", np.float64),  # the slope along EM's step; NaN until it is needed
+        ("plain_step_slope", np.float64),  # gradient @ EM's step; NaN until it is needed
         ("length", np.float64),  # the share of its direction that the next trial goes
         ("n_failures", np.int64),
         *lbfgs.FIELDS,
@@ -61,8 +61,8 @@ class Ascent(Generic[Goal]):
         Where the runs start; the attribute holds where they are.
     accelerate : bool, default=True
         False takes only plain steps.
-    earlier : sequence of float, default=()
-        For a single run that continues another, that one's `recent_history`.
+    previous_values : sequence of float, default=()
+        For a single run that continues another, that one's `recent_values`.
     """
 
     def __init__(
@@ -70,19 +70,19 @@ class Ascent(Generic[Goal]):
         objective: Goal,
         points: Points,
         accelerate: bool = True,
-        earlier: Sequence[float] = (),
+        previous_values: Sequence[float] = (),
     ) -> None:
         self.objective, self.points = objective, points
         self._plain_steps = float(_PLAIN_STEPS if accelerate else np.inf)
-        self._all, self._n_earlier = np.arange(len(points.value)), len(earlier)
+        self._all, self._n_previous = np.arange(len(points.value)), len(previous_values)
         self._records = _AT_START.repeat(len(self._all))
         self._n_rounds = 0
         self._memory: lbfgs.Memory | None = None
         self._history = np.empty((len(self._all), 32))
-        self._history[:, len(earlier)] = points.value
-        if earlier:
-            self._history[0, : len(earlier)] = earlier
-            gain = _remaining_gain(self._history, 0, len(earlier), 0, points.resolution[0])
+        self._history[:, len(previous_values)] = points.value
+        if previous_values:
+            self._history[0, : len(previous_values)] = previous_values
+            gain = _remaining_gain(self._history, 0, self._n_previous, 0, points.resolution[0])
             self._records["remaining_gain"] = gain
 
     def __len__(self) -> int:
@@ -113,11 +113,11 @@ class Ascent(Generic[Goal]):
     @property
     def history(self) -> list[float]:
         """A single run's value at the start, and after each step."""
-        return self._history[0, self._n_earlier :][: self.n_steps + 1].tolist()
+        return self._history[0, self._n_previous :][: self.n_steps + 1].tolist()
 
-    def recent_history(self) -> list[float]:
+    def recent_values(self) -> list[float]:
         """Return the values by which a run that continues this one judges its first steps."""
-        return self._history[0, : self._n_earlier + self.n_steps + 1][-_N_EARLIER:].tolist()
+        return self._history[0, : self._n_previous + self.n_steps + 1][-_N_PREVIOUS:].tolist()
 
     def has_converged(self, tol: float) -> NDArray[np.bool_]:
         """Tell for each run if its remaining gain per row is below `tol`."""
@@ -125,9 +125,9 @@ class Ascent(Generic[Goal]):
         if not (self._memory and np.count_nonzero(is_near)):
             return is_near
         # Extrapolated steps are uneven: two short ones may come well before the top.
-        slopes, gradient = self._records["em_slope"], self._memory.gradient
+        slopes, gradient = self._records["plain_step_slope"], self._memory.gradient
         is_unknown, is_plain = np.isnan(slopes), self._records["is_plain"]
-        if np.count_nonzero(is_near & (is_unknown > is_plain)):
+        if np.count_nonzero(is_near & is_unknown & ~is_plain):
             found = np.vecdot(gradient, self.objective.precondition(self.points, gradient))
             np.copyto(slopes, found, where=is_unknown)
         return is_near & (is_plain | (slopes < tol))
@@ -135,7 +135,7 @@ class Ascent(Generic[Goal]):
     def is_moving(self, limits: Limits) -> NDArray[np.bool_]:
         """Tell for each run if more steps could change how it compares with others."""
         has_rested = self.has_converged(max(limits.tol, _RESTING_TOL))
-        return (self._records["n_steps"] < limits.max_steps) > has_rested
+        return (self._records["n_steps"] < limits.max_steps) & ~has_rested
 
     def advance(self, n_steps: int, limits: Limits) -> Self:
         """Continue the runs until they have taken `n_steps` in all, or have come to rest."""
@@ -163,11 +163,11 @@ class Ascent(Generic[Goal]):
             steps *= records["length"][runs, None]
             positions = memory.position.take(runs, 0) + steps
             slopes = np.vecdot(steps, memory.gradient.take(runs, 0))
-        trials = objective.move(points, positions, is_plain)
+        trials = objective.try_positions(points, positions, is_plain)
 
         is_accepted = np.empty(len(runs), bool)
         n_finished = _judge(
-            records, runs, self._history, self._n_earlier, objective.has_exact_em,
+            records, runs, self._history, self._n_previous, objective.has_exact_em,
             slopes, trials.value, points.resolution, trials.resolution, is_accepted,
         )  # fmt: skip
         accepted = is_accepted.nonzero()[0]
@@ -182,7 +182,7 @@ class Ascent(Generic[Goal]):
 
     def _prepare_round(self) -> lbfgs.Memory | None:
         self._n_rounds += 1
-        if self._n_earlier + self._n_rounds == self._history.shape[1]:
+        if self._n_previous + self._n_rounds == self._history.shape[1]:
             self._history = lbfgs.lengthened(self._history)
         if self._memory:
             self._memory.reserve(self._n_rounds + 1 - _PLAIN_STEPS)
@@ -197,7 +197,7 @@ def _judge(
     records: NDArray,
     runs: NDArray,
     history: NDArray,
-    n_earlier: int,
+    n_previous: int,
     has_exact_em: bool,
     slopes: NDArray,
     trial_values: NDArray,
@@ -210,7 +210,7 @@ def _judge(
     for i in range(runs.size):
         b, slope, resolution = runs[i], slopes[i], resolutions[i]
         run = records[b]
-        now = n_earlier + run["n_steps"]
+        now = n_previous + run["n_steps"]
         value = history[b, now]
         gain = trial_values[i] - value
         is_uphill = 0 < slope < np.inf
@@ -235,7 +235,7 @@ def _judge(
         run["n_steps"] += 1
         history[b, now + 1] = value
         run["remaining_gain"] = _remaining_gain(history, b, now + 1, run["n_steps"], resolution)
-        run["em_slope"] = np.nan if run["remaining_gain"] > 0 else 0.0
+        run["plain_step_slope"] = np.nan if run["remaining_gain"] > 0 else 0.0
         run["length"], run["n_failures"] = 1.0, 0
         n_finished += 1
     return n_finished

@@ -9,6 +9,8 @@ from skhmmgmm._search.ascent import Ascent, Limits
 
 _SETTLING_STEPS = 60
 _MOST_CHALLENGES = 20
+# A challenge that adds less than this to the total log-likelihood has failed.
+_LEAST_GAIN = 1.0
 # The most parameters in all of a batch's runs.
 _BATCH_NUMBERS = 2_000_000
 
@@ -19,16 +21,18 @@ def batches(n_starts: int, n_parameters: int) -> list[range]:
     return [range(first, min(first + size, n_starts)) for first in range(0, n_starts, size)]
 
 
-def successive_halving(starts: Iterable[Ascent], first_round: int, limits: Limits) -> Ascent:
+def successive_halving(
+    starts: Iterable[Ascent], first_stage_steps: int, limits: Limits
+) -> Ascent:
     """Return the best run of these batches (Jamieson & Talwalkar 2016).
 
-    The worse half of a batch is dropped after `first_round` steps, and again and again
+    The worse half of a batch is dropped after `first_stage_steps` steps, and again and again
     after more and more. The batches' winners are compared after equally many steps.
     """
-    winners = (_halve(runs, first_round, limits) for runs in starts)
+    winners = (_halve(runs, first_stage_steps, limits) for runs in starts)
     best = next(winners)
     for rival in winners:
-        n_steps = max(first_round, best.n_steps, rival.n_steps)
+        n_steps = max(first_stage_steps, best.n_steps, rival.n_steps)
         best = min((run.advance(n_steps, limits) for run in (best, rival)), key=Ascent.rank_key)
     return best
 
@@ -62,19 +66,25 @@ def improve(
     """
     best = settle(best, limits)
     for _ in range(_MOST_CHALLENGES):
-        earlier = best.points
+        before = best.points
         best = min(best, settle(challenger(best), limits), key=Ascent.rank_key)
-        gain = (best.points.value - earlier.value).item() * n_rows
-        patience -= gain < 1 and best.points.n_collapsed.item() == earlier.n_collapsed.item()
+        gain = (best.points.value - before.value).item() * n_rows
+        if gain < _LEAST_GAIN and best.points.n_collapsed.item() == before.n_collapsed.item():
+            patience -= 1
         if not patience:
             break
     return best
 
 
+def _step_and_go_on(run: Ascent) -> bool:
+    run.step()
+    return False
+
+
 def finish(
-    run: Ascent, limits: Limits, step: Callable[[Ascent], bool] = lambda run: not run.step()
+    run: Ascent, limits: Limits, step: Callable[[Ascent], bool] = _step_and_go_on
 ) -> Literal["converged", "ran out", "stopped"]:
-    """Call `step`, which takes one and may ask to stop, until a single run ends."""
+    """Call `step` until a single run ends. It takes one, and returns True to stop early."""
     while not run.has_converged(limits.tol)[0]:
         if run.n_steps >= limits.max_steps:
             return "ran out"

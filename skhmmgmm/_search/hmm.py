@@ -20,7 +20,7 @@ from skhmmgmm._search.moves import random_regroupings
 from skhmmgmm._search.rescue import keep_lowest, lowest
 
 _N_STARTS = 16
-_FIRST_ROUND = 4
+_FIRST_STAGE_STEPS = 4
 _POOLED_LIMITS = Limits(max_steps=12, tol=1e-3)
 _STRETCH_ROWS = 128
 _MOST_UNUSUAL = 8
@@ -87,7 +87,7 @@ class HMMSearch:
                 "The likelihood overflows, or is 0, at the start. Rescale y or remove its most "
                 "extreme values; check that a fixed start allows the known states."
             )
-        return Ascent(objective, points, earlier=previous_values)
+        return Ascent(objective, points, previous_values=previous_values)
 
     def resumed(self, position: NDArray, previous_values: Sequence[float] = ()) -> Ascent:
         """Return a run on all the data from a position (1, P); see `Ascent`."""
@@ -99,7 +99,7 @@ class HMMSearch:
         model, best = self.model, self._best_on_excerpt(n_init)
         if self._excerpt_data is self.data:
             return best
-        finalists = [best.points.state.position]
+        finalists = [best.points.details.position]
         if n_init != 1 and model.n_states > 1 and self._excerpt_data.n_rows < self.data.n_rows:
             # The excerpt may have missed a rare regime altogether.
             parameters, *_ = model.parameters(model.space.split(finalists[0].copy()))
@@ -107,9 +107,9 @@ class HMMSearch:
             _, stretches = self.data.reduce(find, partial(keep_lowest, _MOST_UNUSUAL))
             if len(stretches):
                 self._use_excerpt(end_to_end([*stretches, self._excerpt]))
-                finalists.append(self._best_on_excerpt(n_init).points.state.position)
+                finalists.append(self._best_on_excerpt(n_init).points.details.position)
         return successive_halving(
-            [self.resumed(np.concat(finalists))], _FIRST_ROUND, self.limits
+            [self.resumed(np.concat(finalists))], _FIRST_STAGE_STEPS, self.limits
         )
 
     def _best_on_excerpt(self, n_init: int | None) -> Ascent:
@@ -127,13 +127,13 @@ class HMMSearch:
         """Return the best of `count` runs; `draw` makes positions from their numbers."""
         groups = map(np.array, batches(count, self.model.space.size))
         runs = (self._runs(self.model, self._excerpt_data, draw(numbers)) for numbers in groups)
-        return successive_halving(runs, _FIRST_ROUND, self.limits)
+        return successive_halving(runs, _FIRST_STAGE_STEPS, self.limits)
 
     def _make_starts(self) -> Starts:
         model = self.model
         single = HMM(1, model.bases, list(model.emissions), "free")
         run = self._runs(single, self._excerpt_data, single.space.prior_mean[None])
-        position = run.advance(_POOLED_LIMITS.max_steps, _POOLED_LIMITS).points.state.position
+        position = run.advance(_POOLED_LIMITS.max_steps, _POOLED_LIMITS).points.details.position
         copies = single.reordered(
             single.space.split(position), np.zeros(model.n_states, np.intp)
         )
@@ -151,7 +151,7 @@ class HMMSearch:
             runs = self._runs(model, anchors, positions[is_anchored]).advance(1, self.limits)
             values, fitted = (
                 model.space.split(positions),
-                model.space.split(runs.points.state.position),
+                model.space.split(runs.points.details.position),
             )
             # A few anchors place a state, but say little of its spread.
             for block, *_ in model.emissions.values():
@@ -159,7 +159,7 @@ class HMMSearch:
         return positions
 
     def _challenger(self, best: Ascent) -> Ascent:
-        moves = SearchMoves(self.model, best.points.state.position, self.random)
+        moves = SearchMoves(self.model, best.points.details.position, self.random)
         regroupings = random_regroupings(self.model.n_states, 3 * _N_STARTS // 4, self.random)
         makers = [partial(moves.split_and_drop, regrouping) for regrouping in regroupings]
         makers += [partial(moves.shake)] * (_N_STARTS // 4)

@@ -125,7 +125,9 @@ class Starts:
         for other in others:
             shifts = random.normal(size=(len(scales), other.shape[0])) * ~is_clustered[:, None]
             if isinstance(other, Covariances):
-                values[other] = (other.kind.diagonal(within, n_states).T * np.exp(shifts.T)).T
+                values[other] = (
+                    other.kind.from_variances(within, n_states).T * np.exp(shifts.T)
+                ).T
             else:
                 values[other] += shifts[..., None, None] * (other.link != "identity") / 2
 

@@ -26,7 +26,7 @@ _AUTOMATIC_METHODS = (
     *("merged", "random_from_data", "kmeans", "random"),
     *("random_from_data", "k-means++", "random_from_data", "random_from_data"),
 )
-_FIRST_ROUND = 6
+_FIRST_STAGE_STEPS = 6
 # A component with less than this share of the average weight may be idle.
 _STARVED = 0.3
 
@@ -109,35 +109,43 @@ class MixtureSearch:
         if is_random.any():  # like components, near the middle of the data
             middle = (shares @ means)[is_random]
             means[is_random], counts[is_random] = middle + (means[is_random] - middle) / 4, 1
-            spread = kind.diagonal(self.rows.sample.scales**2, settings.n_components)
+            spread = kind.from_variances(self.rows.sample.scales**2, settings.n_components)
             covariances[is_random] = kind.project(spread)
         covariances = kind.widened(covariances, model.ridge)
         for found, given in zip((counts, means, covariances), settings.given, strict=True):
             if given is not None:
                 found[:] = given
         batch, is_valid = model.build(counts, means, covariances)
-        if settings.covariances is None and batch.n_held.any():
+        if settings.covariances is None and batch.n_collapsed.any():
             # A cluster of very few rows gets room to attract more.
             pooled = shares @ np.broadcast_to(kind.variances(covariances), means.shape)
-            runs, held = batch.n_held.nonzero()
-            covariances[runs, held] += kind.project(kind.diagonal(pooled[runs, 0], 1))[:, 0]
+            runs, held = batch.n_collapsed.nonzero()
+            covariances[runs, held] += kind.project(kind.from_variances(pooled[runs, 0], 1))[
+                :, 0
+            ]
             batch, is_valid = model.build(counts, means, covariances)
         if not is_valid.any():
             model.require(counts, means, covariances)
         return self._run(model, data, take(batch, np.flatnonzero(is_valid)))
 
     def _run(
-        self, model: MixtureModel, data: MixtureData, batch: Mixture, earlier: Any = ()
+        self,
+        model: MixtureModel,
+        data: MixtureData,
+        batch: Mixture,
+        previous_values: Sequence[float] = (),
     ) -> Ascent:
         objective = MixtureObjective(model, data)
-        return Ascent(objective, objective.at(batch), self.settings.accelerate, earlier)
+        return Ascent(objective, objective.at(batch), self.settings.accelerate, previous_values)
 
-    def resumed(self, parameters: Sequence[Any], earlier: Sequence[float] = ()) -> Ascent:
-        """Return a run from weights, means and covariances that had the `earlier` values."""
+    def resumed(
+        self, parameters: Sequence[Any], previous_values: Sequence[float] = ()
+    ) -> Ascent:
+        """Return a run from weights, means and covariances that another run led to."""
         weights, means, covariances = parameters
         model = self._model_around(means)
         batch = model.require(weights[None], means[None], covariances[None])
-        return self._run(model, self.rows.data, batch, earlier)
+        return self._run(model, self.rows.data, batch, previous_values)
 
     def best_run(self) -> Ascent:
         """Return the run from the given start, or else the best of several."""
@@ -166,22 +174,22 @@ class MixtureSearch:
                 chosen = take((partition.means, units, is_random), distinct[numbers])
                 yield self._starts(model, rows.local, *chosen)
 
-        best = successive_halving(starts(), _FIRST_ROUND, limits)
+        best = successive_halving(starts(), _FIRST_STAGE_STEPS, limits)
         if may_fail and best.advance(limits.max_steps, limits).points.n_collapsed[0]:
             best = successive_halving(starts(), limits.max_steps, limits)  # let all finish
         if rows.is_whole and not (borrows_floor and best.points.n_collapsed[0]):
             return best
         model = self._model(None) if borrows_floor else model
-        best = self._run(model, rows.data, best.points.state.current)
+        best = self._run(model, rows.data, best.points.details.current)
         return best if settings.n_init or rows.is_whole else self._mended(model, best)
 
     def _mended(self, model: MixtureModel, run: Ascent) -> Ascent:
         """Find a better use for a component that only the sample's noise supports."""
-        limits, n_steps = self.settings.limits, 3 * _FIRST_ROUND
+        limits, n_steps = self.settings.limits, 3 * _FIRST_STAGE_STEPS
         for attempt in range(self.settings.n_components // 4):
             if not self._has_idle_component(model, run.advance(n_steps, limits).points):
                 break
-            mixture = run.points.state.following.at(0)
+            mixture = run.points.details.following.at(0)
             log_volumes = np.log(mixture.weights + 1e-300) - log_peaks(model.gaussians(mixture))
             order, twins = likeliest_regrouping(mixture.weights, log_volumes)
             random = np.random.default_rng(attempt)
@@ -194,7 +202,7 @@ class MixtureSearch:
 
     def _has_idle_component(self, model: MixtureModel, point: Points) -> bool:
         """Tell if the lightest component is starved, and gains less than BIC would charge."""
-        data, mixture = self.rows.data, point.state.current.at(0)
+        data, mixture = self.rows.data, point.details.current.at(0)
         (count, d), n_rows = mixture.means.shape, data.total_weight
         if mixture.weights.min() > _STARVED / count:
             return False

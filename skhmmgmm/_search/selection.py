@@ -106,7 +106,7 @@ class Selection:
                     twins.append(place)
             if not contenders + twins:
                 return
-            means = self.candidates[best].run.points.state.current.means[0]
+            means = self.candidates[best].run.points.details.current.means[0]
             fits = self._run_all(self._thorough, contenders)
             fits += self._run_all(
                 self._quick, [replace(self._grid[p], means=means) for p in twins]

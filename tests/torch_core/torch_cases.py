@@ -43,7 +43,7 @@ def mixture_case(kind, n_rows, d, n_components, dtype=np.float64, offset=0.0, ga
         factors = (factors[..., None] * np.eye(d) + slants)[: 1 if kind == "tied" else None]
     shares = random.dirichlet(np.full(n_components, 5))
     gaussians = Gaussians(
-        shares, means.astype(dtype).astype(float), factors, COVARIANCE_TYPES[kind].structure
+        shares, means.astype(dtype).astype(float), factors, COVARIANCE_TYPES[kind].storage
     )
     return X.astype(dtype), random.integers(4, size=n_rows) / 2, gaussians
 
@@ -102,15 +102,15 @@ def hmm_results(data, *model, outputs=ROW_OUTPUTS):
 
 def with_another(gaussians):
     """Return a batch of this mixture and a different one."""
-    weights, means, factors, structure = gaussians
+    weights, means, factors, storage = gaussians
     pairs = (weights, weights[::-1]), (means, means[::-1]), (factors, factors * 0.75)
-    return Gaussians(*map(np.stack, pairs), structure)
+    return Gaussians(*map(np.stack, pairs), storage)
 
 
 def with_twins(gaussians):
     """Make the second of three components a copy of the first."""
     arrays = (array[[0, 0, 2]] if len(array) == 3 else array for array in gaussians[:3])
-    return Gaussians(*arrays, gaussians.structure)
+    return Gaussians(*arrays, gaussians.storage)
 
 
 def mixture_results(data, gaussians):

@@ -88,7 +88,7 @@ class GaussianEmission(Emission):
         factored = self.kind.factor(self.kind.project(values[covariances]), self._floor)
         values[covariances][...] = factored.covariances
         parameters = self._parameters(regression.basis.expand(values[regression]), factored)
-        return parameters, factored.is_valid, factored.n_held.sum(axis=1)
+        return parameters, factored.is_valid, factored.n_collapsed.sum(axis=1)
 
     def from_user(self, arrays: list[NDArray]) -> _Parameters:
         coef, covariances = arrays
@@ -172,7 +172,7 @@ class GaussianEmission(Emission):
         precisions = kind.precisions(parameters.factors)
         # Aiming at the floored estimate makes the gradient vanish where the floor holds.
         scatters = statistics.scatters
-        scatters = scatters.sum(axis=1, keepdims=True) if kind.structure == "tied" else scatters
+        scatters = scatters.sum(axis=1, keepdims=True) if kind.storage == "tied" else scatters
         target = kind.factor(kind.estimate(scatters, counts), self._floor)
         grams = basis.reduce(basis.reduce(statistics.grams).mT)
         diagonals = np.einsum("...ii->...i", grams)  # a view

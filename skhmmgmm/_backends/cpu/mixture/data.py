@@ -47,13 +47,13 @@ class _KernelModel(NamedTuple):
 
 
 def _kernel_model(gaussians: Gaussians, dtype: Any) -> _KernelModel:
-    weights, means, factors, structure = gaussians
+    weights, means, factors, storage = gaussians
     shared = means.astype(dtype, "C"), np.asarray(log_peaks(gaussians), dtype, "C")
-    if structure == "diagonal":
+    if storage == "diagonal":
         if factors.shape[-1] >= 8 and (factors == factors[..., :1]).all():  # spherical
             factors = factors[..., :1]
         return _KernelModel(*shared, None, None, factors.astype(dtype, "C"))
-    if structure == "tied" and means.shape[-2] > 1:
+    if storage == "tied" and means.shape[-2] > 1:
         centre = np.asarray(weights[..., None, :] @ means, dtype, "C")
         white_means = (means - centre) @ factors[..., 0, :, :]
         if not np.count_nonzero(np.abs(white_means) > _TIED_REACH[dtype.itemsize]):
@@ -172,7 +172,7 @@ class NumpyMixtureData(HeldRows):
         self, batch: Gaussians, hard: bool, blocks: list[slice]
     ) -> MixtureStatistics:
         n_runs, n_components, d = batch.means.shape
-        models, is_diagonal = components_last(batch), batch.structure == "diagonal"
+        models, is_diagonal = components_last(batch), batch.storage == "diagonal"
 
         def one_block(block: slice) -> tuple[NDArray, ...]:
             likelihoods, sums = np.empty(n_runs), [np.zeros_like(like) for like in models[:3]]
@@ -192,7 +192,7 @@ class NumpyMixtureData(HeldRows):
     def rows(self, gaussians: Gaussians, output: RowOutput) -> NDArray:
         n_rows, n_components = self.shape[0], len(gaussians.weights)
         model, tile_rows = _kernel_model(gaussians, self.dtype), self._tile_rows(n_components)
-        is_diagonal = gaussians.structure == "diagonal"
+        is_diagonal = gaussians.storage == "diagonal"
         laid_out = components_last(gaussians) if self.has_missing else None
         # The kernels write to every output that is not empty.
         shape = {"proba": (n_rows, n_components), "filled": self.shape}.get(output, n_rows)
@@ -230,4 +230,4 @@ def _no_outputs(dtype: Any) -> dict[RowOutput, NDArray]:
 
 def _pooled(scatters: NDArray, batch: Gaussians) -> NDArray:
     """Sum the scatters of tied components that were treated as full ones."""
-    return scatters.sum(axis=1, keepdims=True) if batch.structure == "tied" else scatters
+    return scatters.sum(axis=1, keepdims=True) if batch.storage == "tied" else scatters

@@ -1,7 +1,7 @@
 """Fused passes of a mixture over the complete rows of a block.
 
 Exactly one of `full`, `tied` and `diagonal` holds the factors. Numba drops the branches
-of arguments that are None, so each structure compiles only what it uses.
+of arguments that are None, so each storage compiles only what it uses.
 """
 
 import numpy as np

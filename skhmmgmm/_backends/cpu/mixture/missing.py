@@ -39,7 +39,7 @@ class ComponentsLast(NamedTuple):
 
 def components_last(gaussians: Gaussians) -> ComponentsLast:
     """Lay out the parameters of a mixture, or of a batch, for `pass_over_incomplete`."""
-    _, means, factors, structure = gaussians
+    _, means, factors, storage = gaussians
     *runs, n_components, _ = means.shape
 
     def arrange(array: NDArray) -> NDArray:
@@ -48,7 +48,7 @@ def components_last(gaussians: Gaussians) -> ComponentsLast:
 
     peaks = arrange(log_peaks(gaussians))
     peaks[..., n_components:] = -np.inf
-    precisions = factors**2 if structure == "diagonal" else factors @ factors.mT
+    precisions = factors**2 if storage == "diagonal" else factors @ factors.mT
     return ComponentsLast(peaks, arrange(means), arrange(factors), arrange(precisions))
 
 

@@ -123,9 +123,9 @@ class TorchMixtureData(HeldRows):
     def statistics(self, batch: Gaussians, hard: bool = False) -> MixtureStatistics:
         components = components_on(self.device, batch)
         *sums, scatters = add_up(self._sums(batch, components, g, hard) for g in self._groups())
-        if batch.structure == "tied":
+        if batch.storage == "tied":
             scatters = scatters.sum(1, keepdim=True)
-        if batch.structure != "diagonal":
+        if batch.storage != "diagonal":
             scatters = scatters.triu() + scatters.triu(1).mT
         return MixtureStatistics(*download_all((*sums, scatters)))
 

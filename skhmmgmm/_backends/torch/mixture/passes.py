@@ -41,7 +41,7 @@ def components_on(device: torch.device, gaussians: Gaussians) -> Components:
     """Move a mixture, or a batch, to a device in float64."""
     arrays = log_peaks(gaussians), gaussians.means, gaussians.factors
     peaks, means, factors = upload_all(arrays, device, np.float64)
-    return Components(peaks, means, factors, gaussians.structure == "diagonal")
+    return Components(peaks, means, factors, gaussians.storage == "diagonal")
 
 
 class DeviceRows(NamedTuple):
@@ -144,8 +144,8 @@ class PlainPass:
 
 def may_expand(gaussians: Gaussians) -> bool:
     """Tell if `ExpandedPass` is both accurate and quicker."""
-    _, means, factors, structure = gaussians
-    if structure != "diagonal" or means.shape[1] < _LEAST_EXPANDED:
+    _, means, factors, storage = gaussians
+    if storage != "diagonal" or means.shape[1] < _LEAST_EXPANDED:
         return False
     reach = np.abs((means - means.mean(axis=0)) * factors).max()
     return bool(reach < (_MOST_REACH / means.shape[1]) ** 0.5)
