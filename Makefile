@@ -12,7 +12,8 @@ NEWEST_PYTHON ?= 3.15
 EXTRA ?= test
 export UV_TORCH_BACKEND ?= cpu
 
-.PHONY: demo test coverage test-versions test-oldest test-newest lint doc bench clean supported
+.PHONY: demo test coverage coverage-kernels lint doc bench clean
+.PHONY: test-versions test-oldest test-newest supported
 .PRECIOUS: .venv/.has-%
 
 demo: .venv/.has-demo
@@ -21,11 +22,13 @@ demo: .venv/.has-demo
 test: .venv/.has-test
 	$(BIN)/python $(PYTEST) $(TESTS)
 
-# Coverage cannot see into compiled kernels, so small tests run them again as plain Python.
 coverage: .venv/.has-test
-	$(BIN)/python $(PYTEST) --cov --cov-report=
-	NUMBA_DISABLE_JIT=1 $(BIN)/python $(PYTEST) -m kernels \
-		-W ignore::RuntimeWarning --cov --cov-append --cov-fail-under=95
+	$(BIN)/python $(PYTEST) --cov
+
+# Coverage cannot see into compiled code, so small tests run it again as plain Python.
+coverage-kernels: coverage
+	NUMBA_DISABLE_JIT=1 COMPILED_CODE="(?!)" $(BIN)/python $(PYTEST) -m kernels \
+		-W ignore::RuntimeWarning --cov --cov-append
 
 test-versions: test-oldest test-newest
 

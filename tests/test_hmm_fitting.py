@@ -23,6 +23,7 @@ def plain(moves, emissions, shape):
 
 
 @pytest.mark.parametrize("alpha", [0, 5])
+@pytest.mark.filterwarnings("ignore:'C' was deprecated:FutureWarning")  # 1.9 has no alpha
 def test_one_state_is_logistic_regression(alpha, device):
     data = make_conditional_hmm(1, 500, n_components=1, n_classes=3, random_state=0)
     X, y = data.X[0] * [1000, 0.01] + 50, data.y[0]

@@ -1,5 +1,6 @@
 """Properties that hold for any model and data. `--hypothesis-profile=long` tries many."""
 
+from importlib.util import find_spec
 from unittest.mock import patch
 
 import numpy as np
@@ -35,8 +36,9 @@ def assert_same_anywhere(model, results, small_blocks, atol):
         with threadpool_limits(1):
             assert_array_equal(results(), threaded)
     assert_allclose(threaded, expected, atol=atol)
-    model.set_params(device="torch:cpu")
-    assert_allclose(results(), expected, atol=atol)
+    if find_spec("torch"):
+        model.set_params(device="torch:cpu")
+        assert_allclose(results(), expected, atol=atol)
 
 
 @st.composite

@@ -241,6 +241,7 @@ def test_a_regime_too_rare_for_a_random_excerpt_gets_its_state(held):
         X, y = X[order], y[order]
     elif held == "dask":
         X = pytest.importorskip("dask.array").from_array(X, (40_000, -1))
-    else:
+    elif held == "torch:cpu":
+        pytest.importorskip("torch")
         model.set_params(device=held)
     assert_allclose(np.sort(model.fit(X, y).emission_intercept_[:, 0]), [0, 3, 12], atol=0.3)
