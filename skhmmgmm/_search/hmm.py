@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +13,20 @@ from skhmmgmm._backends.reading import read_features
 from skhmmgmm._model.bulk import require_resolved
 from skhmmgmm._model.hmm import HMM
 from skhmmgmm._model.hmm_objective import HMMObjective
+from skhmmgmm._model.space import Values
 from skhmmgmm._runtime.arrays import to_numpy
 from skhmmgmm._search.ascent import Ascent, Limits
 from skhmmgmm._search.halving import batches, improve, settle, successive_halving
-from skhmmgmm._search.hmm_starts import SearchMoves, Starts
+from skhmmgmm._search.hmm_moves import SearchMoves
+from skhmmgmm._search.hmm_segmentations import Segmentations
+from skhmmgmm._search.hmm_starts import Starts, pooled_residuals
 from skhmmgmm._search.moves import random_regroupings
 from skhmmgmm._search.rescue import keep_lowest, lowest
 
 _N_STARTS = 16
-_FIRST_STAGE_STEPS = 4
+# Multiply-adds in a pass, rows times K squared: up to the first, runs are cheap enough to be
+# judged late, and beyond the second there are fewer of them.
+_CHEAP_PASS, _COSTLY_PASS = 2e5, 2e6
 _POOLED_LIMITS = Limits(max_steps=12, tol=1e-3)
 _STRETCH_ROWS = 128
 _MOST_UNUSUAL = 8
@@ -43,6 +49,10 @@ class HMMSearch:
         self.limits, self.random = limits, random
         self._use_excerpt(draw_excerpt(data, self._excerpt_size(), random))
         self._refuse_extremes()
+        work = self._excerpt_data.n_rows * model.n_states**2
+        self._n_starts = int(np.clip(_N_STARTS * np.sqrt(_COSTLY_PASS / work), 4, _N_STARTS))
+        # Among three states or more, the run that ends best is often behind at first.
+        self._first_stage_steps = 10 if model.n_states > 2 and work < _CHEAP_PASS else 4
 
     def _excerpt_size(self) -> int:
         size = max(20_000, 100 * self.model.space.size)
@@ -109,7 +119,7 @@ class HMMSearch:
                 self._use_excerpt(end_to_end([*stretches, self._excerpt]))
                 finalists.append(self._best_on_excerpt(n_init).points.details.position)
         return successive_halving(
-            [self.resumed(np.concat(finalists))], _FIRST_STAGE_STEPS, self.limits
+            [self.resumed(np.concat(finalists))], self._first_stage_steps, self.limits
         )
 
     def _best_on_excerpt(self, n_init: int | None) -> Ascent:
@@ -117,19 +127,47 @@ class HMMSearch:
         if model.n_states == 1:
             best = self._runs(model, self._excerpt_data, model.space.prior_mean[None])
         else:
-            best = self._winner(n_init or _N_STARTS, partial(self._draw, self._make_starts()))
+            best = self._best_start(n_init)
         if n_init is None and model.n_states > 2:
             patience = min(model.n_states - 2, 3)
             best = improve(best, self._challenger, n_rows, self.limits, patience)
         return best if self._excerpt_data is self.data else settle(best, self.limits)
 
-    def _winner(self, count: int, draw: Callable[[NDArray], NDArray]) -> Ascent:
-        """Return the best of `count` runs; `draw` makes positions from their numbers."""
-        groups = map(np.array, batches(count, self.model.space.size))
-        runs = (self._runs(self.model, self._excerpt_data, draw(numbers)) for numbers in groups)
-        return successive_halving(runs, _FIRST_STAGE_STEPS, self.limits)
+    def _best_start(self, n_init: int | None) -> Ascent:
+        model, pooled = self.model, self._pooled_fit()
+        residuals = pooled_residuals(model, pooled, self._excerpt)
+        draw = partial(self._draw, Starts(model, pooled, residuals, self.random))
+        if model.n_states == 2 and model.transition.offset is None:  # random ones serve
+            return self._winner((n_init or self._n_starts, draw))
+        segmentations = Segmentations(model, pooled, self._excerpt, residuals, self.random)
+        count = n_init or 3 * self._n_starts // 2
+        kinds: list[Any] = [(count - count // 3, draw), (count // 3, segmentations.draw)]
+        if n_init is None and model.transition.offset is not None:
+            path = self._path_without_mask()
+            kinds.append(
+                (2, lambda numbers: np.concat([segmentations.following(path) for _ in numbers]))
+            )
+        return self._winner(*kinds)
 
-    def _make_starts(self) -> Starts:
+    def _path_without_mask(self) -> NDArray:
+        """Decode under any moves. A mask traps runs whose states are in the wrong order."""
+        model, data = self.model, self.data.holding(self._excerpt)
+        free = HMM(model.n_states, model.bases, list(model.emissions), "free")
+        run = HMMSearch(free, data, self.alpha, self.limits, self.random).best_run(None)
+        parameters, *_ = free.parameters(free.space.split(run.points.details.position.copy()))
+        return to_numpy(data.rows(free.structure, parameters, "path"))
+
+    def _winner(self, *kinds: tuple[int, Callable[[NDArray], NDArray]]) -> Ascent:
+        """Return the best run, given counts and what makes positions from their numbers."""
+        runs = (
+            self._runs(self.model, self._excerpt_data, draw(np.array(numbers)))
+            for count, draw in kinds
+            for numbers in batches(count, self.model.space.size)
+        )
+        return successive_halving(runs, self._first_stage_steps, self.limits)
+
+    def _pooled_fit(self) -> Values:
+        """Fit a single state, and copy it into every state."""
         model = self.model
         single = HMM(1, model.bases, list(model.emissions), "free")
         run = self._runs(single, self._excerpt_data, single.space.prior_mean[None])
@@ -137,8 +175,7 @@ class HMMSearch:
         copies = single.reordered(
             single.space.split(position), np.zeros(model.n_states, np.intp)
         )
-        pooled = dict(zip(model.space.blocks, copies.values(), strict=True))
-        return Starts(model, pooled, self._excerpt, self.random)
+        return dict(zip(model.space.blocks, copies.values(), strict=True))
 
     def _draw(self, starts: Starts, numbers: NDArray) -> NDArray:
         """Draw starts. With known states, every fourth fits its emissions to those rows."""
@@ -159,12 +196,13 @@ class HMMSearch:
         return positions
 
     def _challenger(self, best: Ascent) -> Ascent:
-        moves = SearchMoves(self.model, best.points.details.position, self.random)
-        regroupings = random_regroupings(self.model.n_states, 3 * _N_STARTS // 4, self.random)
+        moves = SearchMoves(self.model, best.points.details, self.random)
+        regroupings = moves.promising_regroupings(self._n_starts // 2)
+        regroupings += random_regroupings(self.model.n_states, self._n_starts // 4, self.random)
         makers = [partial(moves.split_and_drop, regrouping) for regrouping in regroupings]
-        makers += [partial(moves.shake)] * (_N_STARTS // 4)
+        makers += [partial(moves.shake)] * (self._n_starts // 4)
         return self._winner(
-            len(makers), lambda numbers: np.concat([makers[n]() for n in numbers])
+            (len(makers), lambda numbers: np.concat([makers[n]() for n in numbers]))
         )
 
 

@@ -147,15 +147,17 @@ class CoefficientDisplay(Display):
         self.axes_ = self._panels(ax, len(shown), (width, 2.8), self.ylabel)
         self.points_, self.intervals_ = {}, {}
         for panel, target in zip(self.axes_, shown, strict=True):
-            own = targets == target
-            estimates, lower, upper = (values[own] for values in numbers)
-            self.intervals_[target] = panel.vlines(places[own], lower, upper, colors[own])
+            is_target = targets == target
+            estimates, lower, upper = (values[is_target] for values in numbers)
+            self.intervals_[target] = panel.vlines(
+                places[is_target], lower, upper, colors[is_target]
+            )
             self.points_[target] = panel.scatter(
-                places[own],
+                places[is_target],
                 estimates,
                 s=24 if count <= 8 else 9,
-                facecolors=np.where(np.isnan(lower)[:, None], 1.0, colors[own]),
-                edgecolors=colors[own],
+                facecolors=np.where(np.isnan(lower)[:, None], 1.0, colors[is_target]),
+                edgecolors=colors[is_target],
                 zorder=3,
             )
             panel.axhline(0, color="0.7", linewidth=0.8, zorder=0)
