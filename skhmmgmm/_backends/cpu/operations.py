@@ -39,7 +39,8 @@ def softmax(logits: NDArray) -> tuple[NDArray, NDArray]:
     proba, log_normaliser = np.empty(logits.shape), np.empty((n_groups, 1, n_rows))
     step = width(strip_zeros(logits))
     whole = n_rows - n_rows % step
-    tail, tail_normaliser = scratch(n_classes, step, logits), scratch(1, step, logits)
+    # A bare literal would make Numba compile a subroutine once more.
+    tail, tail_normaliser = scratch(n_classes, step, logits), scratch(np.int64(1), step, logits)
     for g in range(n_groups):
         for t in range(0, whole, step):
             _softmax_strip(logits[g], t, proba[g], log_normaliser[g])
@@ -47,7 +48,7 @@ def softmax(logits: NDArray) -> tuple[NDArray, NDArray]:
             for c in range(n_classes):
                 for t in range(whole, n_rows):
                     tail[c, t - whole] = logits[g, c, t]
-            _softmax_strip(tail, 0, tail, tail_normaliser)
+            _softmax_strip(tail, np.int64(0), tail, tail_normaliser)
             for t in range(whole, n_rows):
                 log_normaliser[g, 0, t] = tail_normaliser[0, t - whole]
                 for c in range(n_classes):

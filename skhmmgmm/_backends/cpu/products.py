@@ -106,10 +106,10 @@ def _subtract_expected(
 
 
 @kernel
-def _softmax_sums(proba: NDArray, design: NDArray, counts: NDArray) -> tuple[NDArray, ...]:
+def _softmax_sums(
+    proba: NDArray, design: NDArray, counts: NDArray, gradient: NDArray, sums: NDArray
+) -> None:
     n_runs, n_groups, n_classes, n_rows = counts.shape
-    gradient, shape = np.zeros((n_runs, n_groups, n_classes, len(design))), counts.shape[:3]
-    sums = np.zeros((3, *shape))
     # The spare columns round a tile up to whole registers, and stagger its cache sets.
     stride = min(n_rows, _TILE_ROWS) // 8 * 8 + 8
     inputs, shares = scratch(len(design), stride, design), scratch(n_classes, stride, design)
@@ -125,11 +125,13 @@ def _softmax_sums(proba: NDArray, design: NDArray, counts: NDArray) -> tuple[NDA
                 for first in range(0, n_classes, 4):
                     for j in range(0, len(design), 2):
                         _sum_pairs(residuals, inputs, first, j, size, gradient[b, g])
-    return gradient, sums[0], sums[1], sums[2]
 
 
 @tables.softmax_sums.register
 def _fused_softmax_sums(proba: np.ndarray, design: NDArray, counts: NDArray) -> SoftmaxSums:
     if len(design) > _MOST_FUSED_INPUTS:
         return tables.softmax_sums.dispatch(object)(proba, design, counts)
-    return SoftmaxSums(*_softmax_sums(proba, design, np.ascontiguousarray(counts)))
+    shape = counts.shape[:3]
+    gradient, sums = np.zeros((*shape, len(design))), np.zeros((3, *shape))
+    _softmax_sums(proba, design, np.ascontiguousarray(counts), gradient, sums)
+    return SoftmaxSums(gradient, sums[0], sums[1], sums[2])

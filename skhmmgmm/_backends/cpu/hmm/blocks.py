@@ -110,6 +110,15 @@ class BlockInputs(NamedTuple):
     designs: Designs
     indices: tuple[NDArray, NDArray, NDArray]
 
+    def repeated(self, n_runs: int, sizes: list[int]) -> tuple[NDArray, tuple[NDArray, ...]]:
+        """Return the offsets and indices of runs laid end to end, given the tables' rows."""
+        if n_runs == 1:
+            return self.offsets, self.indices
+        runs = np.arange(n_runs, dtype=np.uint32)[:, None]
+        offsets = np.append(0, self.offsets[1:] + runs * self.offsets[-1])
+        pairs = zip(self.indices, sizes, strict=True)
+        return offsets, tuple((index + runs * size).ravel() for index, size in pairs)
+
     @property
     def size(self) -> int:
         """About how many numbers it holds, beside the indices."""

@@ -1,5 +1,6 @@
 """One block of an HMM, from its tables to statistics or to results per row."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from skhmmgmm._backends import tables
 from skhmmgmm._backends.cpu.hmm import recursions
 from skhmmgmm._backends.cpu.hmm.blocks import Block, BlockInputs
-from skhmmgmm._backends.cpu.hmm.chain import Chain, lane_count, make_chain, unpack
+from skhmmgmm._backends.cpu.hmm.chain import Chain, lane_count, pack, unpack
 from skhmmgmm._backends.cpu.hmm.pieces import NO_MESSAGES, BlockResult
 from skhmmgmm._backends.cpu.operations import NUMPY, softmax
 from skhmmgmm._backends.cpu.simd.functions import log
@@ -20,16 +21,14 @@ from skhmmgmm._runtime.jit import kernel
 
 @kernel
 def _bound_evidence(evidence: NDArray, log_likelihood: NDArray, index: NDArray) -> None:
-    """Keep log-evidence near 0 between the states' own, so that a missing row's is 0."""
-    for b in range(len(log_likelihood)):
-        for t in range(index.size):
-            place = np.uint64(b * index.size + t)
-            if abs(evidence[place]) < 1e-12:
-                low, high = np.inf, -np.inf
-                for k in range(log_likelihood.shape[1]):
-                    value = log_likelihood[b, k, index[t]]
-                    low, high = min(low, value), max(high, value)
-                evidence[place] = min(max(evidence[place], low), high)
+    """Keep one run's log-evidence near 0 between the states' own, so a missing row's is 0."""
+    for t in range(evidence.size):
+        if abs(evidence[t]) < 1e-12:
+            low, high = np.inf, -np.inf
+            for k in range(log_likelihood.shape[1]):
+                value = log_likelihood[0, k, index[t]]
+                low, high = min(low, value), max(high, value)
+            evidence[t] = min(max(evidence[t], low), high)
 
 
 # The next two kernels each make several steps one call. Threads pass the GIL at every call,
@@ -51,7 +50,12 @@ def _filter(
     """Do as `recursions.forward`, from log-likelihoods to log-evidence."""
     n_runs, n_states, n_distinct = log_likelihood.shape
     emission, shifts = softmax(log_likelihood.reshape(n_runs, 1, n_states, n_distinct))
-    chain = make_chain(len(lanes), 0.0, offsets, (start, moves, emission), indices)
+    chain = Chain(
+        offsets,
+        pack(start, len(lanes), 0.0), indices[0],
+        pack(moves, len(lanes), 0.0), indices[1],
+        pack(emission, len(lanes), 0.0), indices[2],
+    )  # fmt: skip
     if not recursions.forward(lanes, chain, lo, entry, predicted, filtered, evidence):
         return chain, False
     zero = register_zeros(evidence)
@@ -63,7 +67,6 @@ def _filter(
     shift = shifts.reshape(shifts.size)
     for t in range(evidence.size):
         evidence[t] += shift[chain.emission_index[t]]
-    _bound_evidence(evidence, log_likelihood, indices[2])
     return chain, True
 
 
@@ -132,11 +135,17 @@ class BlockPass:
         self.lanes = (0,) * lane_count(structure.n_states)
         self.tables = tables.evaluate(structure, parameters, inputs.designs, NUMPY)
         self.log_likelihood = np.ascontiguousarray(self.tables.log_likelihood)
+        start, moves, *_ = inputs.designs
+        sizes = [start.shape[1], moves.shape[1], self.log_likelihood.shape[2]]
+        self.offsets, self.indices = inputs.repeated(self.n_runs, sizes)
 
     def _log_chain(self) -> Chain:
-        (offsets, _, indices), (start, moves, *_) = self.inputs, self.tables
+        start, moves, *_ = self.tables
         logs = start.log_proba, moves.log_proba, self.log_likelihood[:, None]
-        return make_chain(len(self.lanes), -np.inf, offsets, logs, indices)
+        packed = (pack(table, len(self.lanes), -np.inf) for table in logs)
+        return Chain(
+            self.offsets, *itertools.chain.from_iterable(zip(packed, self.indices, strict=True))
+        )
 
     def _borders(self, values: NDArray) -> NDArray:
         if self.hi - self.lo == self.n_rows:
@@ -145,17 +154,16 @@ class BlockPass:
 
     def _forward(self) -> NDArray:
         """Filter, in logs if scaling is not exact; return the forward messages."""
-        (offsets, _, indices), (start, moves, *_) = self.inputs, self.tables
+        start, moves, *_ = self.tables
         self.predicted, self.filtered = np.empty((2, self.n_rows, len(self.lanes)))
         evidence = np.empty(self.n_rows)
         three = start.proba, moves.proba, self.log_likelihood
         rest = self.lo, self.entry, self.predicted, self.filtered, evidence
-        self.chain, is_exact = _filter(self.lanes, offsets, *three, indices, *rest)
+        self.chain, is_exact = _filter(self.lanes, self.offsets, *three, self.indices, *rest)
         self.in_logs, self.log_evidence = not is_exact, evidence[self.lo : self.hi]
         if self.in_logs:
             self.chain = self._log_chain()
             recursions.forward_in_logs(self.lanes, self.chain, *rest)
-            _bound_evidence(evidence, self.log_likelihood, indices[2])
         borders = self._borders(self.predicted)
         return np.log(borders) if is_exact and borders.size else borders
 
@@ -177,10 +185,14 @@ class BlockPass:
         )
         return BlockResult(sums, forward, backward)
 
+    def _bounded_evidence(self) -> NDArray:
+        _bound_evidence(self.log_evidence, self.log_likelihood, self.indices[2][self.lo :])
+        return self.log_evidence
+
     def evidence(self) -> BlockResult:
         """Return the log-likelihood of the rows that the block owns."""
         forward = self._forward()
-        return BlockResult(float(self.log_evidence.sum()), forward)
+        return BlockResult(float(self._bounded_evidence().sum()), forward)
 
     def write(self, output: RowOutput, out: NDArray) -> BlockResult:
         """Write the results of the rows that the block owns."""
@@ -188,7 +200,7 @@ class BlockPass:
             return self._write_path(out)
         forward = self._forward()
         if output == "log_likelihood":
-            out[...] = self.log_evidence
+            out[...] = self._bounded_evidence()
             return BlockResult(None, forward)
         backward = (
             self._backward(recursions.backward, None)[1]

@@ -47,7 +47,7 @@ def forward(
     offsets, start, start_index, moves, move_index, emission, emission_index = chain
     unsafe = joint = zero = counted_zeros(lanes)
     n_states = moves.shape[1]
-    carried = scratch(2, width(zero), start)
+    carried = scratch(np.int64(2), width(zero), start)
     for k in range(n_states):
         carried[1, k] = _SAFE
     safe = load(carried, (1, 0), zero)
@@ -142,7 +142,7 @@ def backward(
     """
     offsets, _, start_index, moves, move_index, _, emission_index = chain
     zero = counted_zeros(lanes)
-    numbers = scratch(1, width(zero), moves)
+    numbers = scratch(np.int64(1), width(zero), moves)
     for k in range(width(zero)):
         numbers[0, k] = k
     state = load(numbers, (0, 0), zero)
