@@ -194,9 +194,8 @@ class ConditionalHMM(torch.nn.Module):
     def _log_forecast(self, X: Tensor, y: Any, lengths: Any) -> tuple[PaddedSequences, Tensor]:
         padded = self._read(X, y, lengths)
         chain, emissions = self._chain(padded)
-        return padded, (chain.predicted[:, None] + emissions.log_proba[0]).logsumexp(0).clamp_(
-            max=0
-        )
+        joint = chain.predicted[:, None] + emissions.log_proba[0]
+        return padded, joint.logsumexp(0).clamp_(max=0)
 
     def predict_log_proba(self, X: Tensor, y: Any = None, lengths: Any = None) -> Tensor:
         """Return the logarithm (N, T, C) of `predict_proba`."""

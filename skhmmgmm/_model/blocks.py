@@ -148,6 +148,7 @@ class Regression(Block):
         self.shape = *layout, len(basis.variances)
         self.state_axes, self.offset, self._is_free = state_axes, offset, is_free
         self._guess, self.unit = guess, unit
+        self._names = f"{name}_intercept_", f"{name}_coef_"
 
     @cached_property
     def is_free(self) -> NDArray:
@@ -181,9 +182,8 @@ class Regression(Block):
             return None
         ratios = np.maximum(1, np.square(effects / TAIL_START))
         gains = (ratios - 1 - np.log(ratios)).reshape(len(ratios), -1).sum(axis=1)
-        return gains * (TAIL_START**2 / 2), self.basis.reduce(
-            (effects - effects / ratios) / unit
-        )
+        released = (effects - effects / ratios) / unit
+        return gains * (TAIL_START**2 / 2), self.basis.reduce(released)
 
     @cached_property
     def index(self) -> NDArray:
@@ -235,19 +235,15 @@ class Regression(Block):
     @property
     def attribute_shapes(self) -> dict[str, tuple[int, ...]]:
         slopes = *self.layout, len(self.basis.inputs.features)
-        return {f"{self.name}_intercept_": self.layout, f"{self.name}_coef_": slopes}
+        return dict(zip(self._names, (self.layout, slopes), strict=True))
 
     def to_attributes(self, coordinates: NDArray) -> dict[str, NDArray]:
         coef = self._with_offset(self.basis.to_user(coordinates))
-        return {
-            f"{self.name}_intercept_": coef[..., 0].copy(),
-            f"{self.name}_coef_": coef[..., 1:].copy(),
-        }
+        return dict(zip(self._names, (coef[..., 0].copy(), coef[..., 1:].copy()), strict=True))
 
     def from_attributes(self, attributes: Mapping[str, NDArray]) -> NDArray:
-        return join(attributes[f"{self.name}_intercept_"], attributes[f"{self.name}_coef_"])[
-            None
-        ]
+        intercept, coef = map(attributes.__getitem__, self._names)
+        return join(intercept, coef)[None]
 
     def to_coordinates(self, attributes: Mapping[str, NDArray]) -> NDArray:
         coef = np.nan_to_num(self.from_attributes(attributes), neginf=_LOWEST_START)
@@ -292,9 +288,8 @@ class Covariances(Block):
 
     @cached_property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return self.kind.from_public(
-            np.broadcast_to(0.0, self.attribute_shapes[f"{self.name}_"]), self.layout[1]
-        ).shape
+        public = np.broadcast_to(0.0, self.kind.public_shape(*self.layout))
+        return self.kind.from_public(public, self.layout[1]).shape
 
     @cached_property
     def index(self) -> NDArray:
@@ -312,9 +307,8 @@ class Covariances(Block):
         return {f"{self.name}_": self.kind.to_public(coordinates).copy()}
 
     def from_attributes(self, attributes: Mapping[str, NDArray]) -> NDArray:
-        return np.array(
-            self.kind.from_public(attributes[f"{self.name}_"], self.layout[1])[None]
-        )
+        stored = self.kind.from_public(attributes[f"{self.name}_"], self.layout[1])
+        return np.array(stored[None])
 
     def reordered(self, coordinates: NDArray, order: NDArray) -> NDArray:
         return self.kind.take(coordinates, order)

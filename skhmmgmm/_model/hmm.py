@@ -116,12 +116,9 @@ class HMM:
             arrays, is_sound, n_axes = emission.constrain(blocks, values)
             is_valid, n_collapsed = is_valid & is_sound, n_collapsed + n_axes
             emissions.append(arrays)
-        moves = self.transition.expand(values[self.transition])
-        start = (
-            moves
-            if self.structure.is_stationary
-            else self.start.expand(values[self.start])[:, None]
-        )
+        start = moves = self.transition.expand(values[self.transition])
+        if not self.structure.is_stationary:
+            start = self.start.expand(values[self.start])[:, None]
         return Parameters(start, moves, tuple(emissions)), is_valid, n_collapsed
 
     @property

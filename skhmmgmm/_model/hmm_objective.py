@@ -12,6 +12,7 @@ from skhmmgmm._model.emissions.categorical import softmax_derivatives
 from skhmmgmm._model.hmm import HMM
 from skhmmgmm._model.objective import Points, resolution_of
 from skhmmgmm._model.space import Values
+from skhmmgmm._runtime.arrays import add_up
 
 # start="auto" adds this many sequences, which begin evenly in all states.
 _PRIOR_SEQUENCES = 3.0
@@ -47,16 +48,10 @@ class _EvenStart:
         """Return the start's sums with the added sequences, and the log-prior (B, 1)."""
         weights = np.exp(logits - logits.max(axis=-1, keepdims=True)) + 1e-300
         shares = weights / (weights @ self._together)
-        expected, gradient = shares * self._totals, sums.gradient.copy()
-        gradient[..., 0] += self._counts - expected
-        observed, expected_times_proba = (
-            sums.observed + self._counts,
-            sums.expected_times_proba + expected * shares,
-        )
-        log_prior = np.log(shares * self._sizes) @ self._counts
-        return SoftmaxSums(
-            gradient, observed, sums.expected + expected, expected_times_proba
-        ), log_prior
+        expected, gradient = shares * self._totals, np.zeros_like(sums.gradient)
+        gradient[..., 0] = self._counts - expected
+        added = SoftmaxSums(gradient, self._counts, expected, expected * shares)
+        return add_up([sums, added]), np.log(shares * self._sizes) @ self._counts
 
 
 class HMMObjective:

@@ -66,12 +66,10 @@ class Scaling:
         self._scales, unit = self._deviations, radius[:n_features]
         if n_features:
             medians, spreads = self._median_deviations()
-            self._scales = unit = np.minimum(self._deviations, _WIDEST_SCALE * spreads)
-            if (self._scales < self._deviations).any():
-                _, shifts, _, covariances = self._measure(medians, unit, _FARTHEST)
-                self._centres = medians + shifts * unit
-            else:
-                unit = radius[:n_features]
+            self._scales = np.minimum(self._deviations, _WIDEST_SCALE * spreads)
+        if (self._scales < self._deviations).any():  # measure again, with tails weighted down
+            _, shifts, _, covariances = self._measure(medians, unit := self._scales, _FARTHEST)
+            self._centres = medians + shifts * unit
         if covariances is not None:
             ratios = unit * _inverse(self._scales)
             covariances = covariances * ratios * ratios[:, None]

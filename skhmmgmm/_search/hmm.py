@@ -186,10 +186,8 @@ class HMMSearch:
             targets = np.where(np.isnan(excerpt.targets[:, column:]), np.nan, excerpt.targets)
             anchors = self.data.holding(excerpt._replace(targets=targets))
             runs = self._runs(model, anchors, positions[is_anchored]).advance(1, self.limits)
-            values, fitted = (
-                model.space.split(positions),
-                model.space.split(runs.points.details.position),
-            )
+            values = model.space.split(positions)
+            fitted = model.space.split(runs.points.details.position)
             # A few anchors place a state, but say little of its spread.
             for block, *_ in model.emissions.values():
                 values[block][is_anchored] = fitted[block]

@@ -32,14 +32,12 @@ class SearchMoves:
         for (emission, (block, *_)), arrays in zip(
             model.emissions.items(), parameters.emissions, strict=True
         ):
-            steps = np.broadcast_to(emission.intercept_resolution(arrays), (1, *block.layout))[
-                0
-            ]
+            (steps,) = emission.intercept_resolution(arrays) * np.ones((1, *block.layout))
             if block.link == "identity":
                 self._widths *= np.exp(np.log(steps).mean(axis=1))
-            self._resolutions[block] = (
-                steps if block.link == "identity" else np.minimum(steps, 1)
-            )
+            else:
+                steps = np.minimum(steps, 1)
+            self._resolutions[block] = steps
         for block in model.regressions:
             if block.link == "softmax":
                 values[block] = _softened(values[block])
@@ -56,9 +54,8 @@ class SearchMoves:
 
     def _separate(self, values: Values, block: Regression, twins: NDArray) -> None:
         """Move two states apart in a random direction, in place."""
-        noise = (
-            0.7 * jitter(block, (), self._random) * self._resolutions[block][twins[0], :, None]
-        )
+        resolution = self._resolutions[block][twins[0], :, None]
+        noise = 0.7 * resolution * jitter(block, (), self._random)
         values[block][0, twins] += [noise, -noise]
 
     def split_and_drop(self, regrouping: Regrouping) -> NDArray:
@@ -77,10 +74,8 @@ class SearchMoves:
 
     def shake(self) -> NDArray:
         """Keep the states, and redraw some of their emissions; return (1, P)."""
-        values, random = (
-            {block: array.copy() for block, array in self._values.items()},
-            self._random,
-        )
+        values = {block: array.copy() for block, array in self._values.items()}
+        random = self._random
         for block in self._resolutions:
             if block.link != "softmax":
                 self._separate(values, block, random.permutation(self._model.n_states)[:2])

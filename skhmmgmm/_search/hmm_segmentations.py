@@ -47,10 +47,9 @@ class Segmentations:
         self._residuals, self._random = residuals, random
         offsets = excerpt.offsets
         lengths = np.diff(offsets)
-        self._progress = (
-            np.arange(offsets[-1]) + 0.5 - offsets[:-1].repeat(lengths)
-        ) / lengths.repeat(lengths)
-        self._continues = np.delete(np.arange(offsets[-1]), offsets[:-1])
+        steps = np.arange(offsets[-1]) - offsets[:-1].repeat(lengths)
+        self._progress = (steps + 0.5) / lengths.repeat(lengths)
+        self._continues = np.flatnonzero(steps)
         # Under a mask with one-way moves, earlier states can reach more of the others.
         self._order = None
         if model.transition.offset is not None:
@@ -72,21 +71,16 @@ class Segmentations:
     def _slices(self, number: int) -> NDArray:
         """Pass through the states in order: evenly at first, then with random durations."""
         n_states, order = self._model.n_states, np.asarray(self._order)
-        durations = (
-            self._random.dirichlet(np.full(n_states, 5))
-            if number
-            else np.full(n_states, 1 / n_states)
-        )
+        durations = np.full(n_states, 1 / n_states)
+        if number:
+            durations = self._random.dirichlet(np.full(n_states, 5))
         return order[durations.cumsum()[:-1].searchsorted(self._progress)]
 
     def _clusters(self, number: int) -> NDArray:
         """Cluster the outcomes' moving averages, and give each cluster a state."""
         n_states, features = self._model.n_states, self._features()
         is_known, window = ~np.isnan(features), _WINDOWS[number % len(_WINDOWS)]
-        sums, counts = (
-            uniform_filter1d(a, window, axis=0)
-            for a in (np.nan_to_num(features), 1.0 * is_known)
-        )
+        sums, counts = uniform_filter1d([np.nan_to_num(features), is_known], window, axis=1)
         features = sums / np.maximum(counts, 0.5 / window)
         rows = self._random.permutation(len(features))[: _CLUSTERED_ROWS_PER_STATE * n_states]
         sample = Sample(WeightedRows(features[rows], np.ones(len(rows))))
@@ -140,13 +134,9 @@ class Segmentations:
         for emission, (block, *others) in model.emissions.items():
             intercepts = values[block][0, ..., 0]
             if block not in self._residuals:
-                codes, counts = (
-                    self._excerpt.targets[:, emission.first_column],
-                    np.full(block.layout, 0.5),
-                )
-                np.add.at(
-                    counts, (path[codes == codes], codes[codes == codes].astype(np.intp)), 1
-                )
+                codes = self._excerpt.targets[:, emission.first_column]
+                is_known, counts = codes == codes, np.full(block.layout, 0.5)
+                np.add.at(counts, (path[is_known], codes[is_known].astype(np.intp)), 1)
                 intercepts += np.log(counts / counts.sum(axis=0))
                 continue
             residuals = self._residuals[block]

@@ -62,19 +62,14 @@ class Starts:
         self._residuals: dict[Any, Sample] = {}
         for block, values in residuals.items():
             known = values[~np.isnan(values).all(axis=1)]
-            known = (
-                known[:: 1 + len(known) // _MOST_CLUSTERED]
-                if len(known)
-                else np.zeros_like(values[:1])
-            )
+            known = known[:: 1 + len(known) // _MOST_CLUSTERED]
+            known = known if len(known) else np.zeros_like(values[:1])
             self._residuals[block] = Sample(WeightedRows(known, np.ones(len(known))))
 
     def draw(self, numbers: NDArray) -> NDArray:
         """Return positions (B, P). A start's number sets its style."""
-        model, style = (
-            self._model,
-            _Style(*(field.take(numbers, mode="wrap") for field in _STYLES)),
-        )
+        model = self._model
+        style = _Style(*(field.take(numbers, mode="wrap") for field in _STYLES))
         values = {block: array.repeat(len(numbers), 0) for block, array in self._pooled.items()}
         values[model.transition][..., 0] = self._transition_logits(numbers)
         for block, *others in model.emissions.values():
@@ -87,10 +82,8 @@ class Starts:
         return model.space.flatten(values)
 
     def _transition_logits(self, numbers: NDArray) -> NDArray:
-        n_states, stay = (
-            self._model.n_states,
-            _STAY_PROBA.take(numbers, mode="wrap")[:, None, None],
-        )
+        n_states = self._model.n_states
+        stay = _STAY_PROBA.take(numbers, mode="wrap")[:, None, None]
         noise = self._random.normal(size=(len(numbers), n_states, n_states))
         staying = np.where(stay > 0, np.log((n_states - 1) * stay / (1 - stay)), -1)
         return noise * np.where(stay > 0, 0.3, 1.5) + staying * np.eye(n_states)
@@ -120,8 +113,7 @@ class Starts:
         for other in others:
             shifts = random.normal(size=(len(scales), other.shape[0])) * ~is_clustered[:, None]
             if isinstance(other, Covariances):
-                values[other] = (
-                    other.kind.from_variances(within, n_states).T * np.exp(shifts.T)
-                ).T
+                covariances = other.kind.from_variances(within, n_states)
+                values[other] = (covariances.T * np.exp(shifts.T)).T
             else:
                 values[other] += shifts[..., None, None] * (other.link != "identity") / 2

@@ -38,27 +38,17 @@ def check_methods(family: Any, means: NDArray, scales: NDArray) -> None:
             "Clip its arguments to what the family can give."
         )
     y = 1.0 * family.sample(np.random.default_rng(0), *predictors)
-    steps = 1e-4 / np.sqrt(
-        np.maximum(one_each("information", family.information(xp, *predictors)), 1e-300)
-    )
+    informations = one_each("information", family.information(xp, *predictors))
     scores = one_each("score", family.score(xp, y, *predictors))
-    for place, parameter in enumerate(family.links):
-        step = np.zeros_like(predictors)
-        step[place] = (
-            steps[place]
-            if family.links[parameter] == "identity"
-            else np.minimum(steps[place], 1e-4)
-        )
+    for place, (parameter, link) in enumerate(family.links.items()):
+        step, least = np.zeros_like(predictors), 1e-300 if link == "identity" else 1.0
+        step[place] = 1e-4 / np.sqrt(np.maximum(informations[place], least))
         ends = predictors + step, predictors - step
         above, below = (family.log_density(xp, y, *end) for end in ends)
         wanted = scores[place] * (ends[0] - ends[1])[place]
         # Rounding in terms that cancel is allowed for: a slip is far larger.
-        if (
-            np.median(
-                np.abs(above - below - wanted) - 0.05 * np.abs(wanted) - 1e-12 * np.abs(above)
-            )
-            > 1e-7
-        ):
+        allowed = 1e-7 + 0.05 * np.abs(wanted) + 1e-12 * np.abs(above)
+        if np.median(np.abs(above - below - wanted) - allowed) > 0:
             raise ValueError(
                 f"{name}.score is not the derivative of log_density with respect to the linear "
                 f"predictor of {parameter!r}. Correct one of them."

@@ -140,10 +140,8 @@ def _complete_rows(
     Without, write the deviations to `out` (G, d + 1, n), and the log-volumes below them.
     """
     (n_groups, d, n_rows), n_lanes = values.shape, precisions.shape[1]
-    deviations, spreads = (
-        scratch(2 * d, n_lanes, values),
-        scratch(len(precisions), n_lanes, values),
-    )
+    deviations = scratch(2 * d, n_lanes, values)
+    spreads = scratch(len(precisions), n_lanes, values)
     columns, zero = np.zeros(d + 1, np.int64), register_zeros(values)
     for t in range(n_rows):
         size = 0

@@ -75,9 +75,8 @@ class CategoricalEmission(Emission):
     def sample(
         self, parameters: Any, design: NDArray, states: NDArray, random: np.random.Generator
     ) -> NDArray:
-        return draw_classes(of_states(self.means(parameters, design, HOST), states), random)[
-            :, None
-        ]
+        proba = of_states(self.means(parameters, design, HOST), states)
+        return draw_classes(proba, random)[:, None]
 
 
 def softmax_derivatives(block: Regression, sums: SoftmaxSums, alpha: float) -> Derivatives:

@@ -55,12 +55,8 @@ class GaussianEmission(Emission):
         n_outputs: int,
         moments: Moments | None,
     ) -> None:
-        self.family, self.kind, self.first_column, self.n_means = (
-            family,
-            kind,
-            first_column,
-            n_outputs,
-        )
+        self.family, self.kind = family, kind
+        self.first_column, self.n_means = first_column, n_outputs
         self._columns = slice(first_column, first_column + n_outputs)
         # A fit centres the outcomes, so that a high level costs its steps no precision.
         self._centre = None if moments is None else moments.means

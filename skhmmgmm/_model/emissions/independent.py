@@ -146,11 +146,7 @@ class IndependentEmission(Emission):
                 gradient = np.where(
                     _is_at_bound(offsets) & (offsets * gradient > 0), 0, gradient
                 )
-            floor = (
-                EMPTY_COUNT * block.prior_precision[..., -1:]
-                if block.link == "identity"
-                else EMPTY_COUNT
-            )
+            floor = EMPTY_COUNT / np.square(block.unit)[..., None]
             information = information + floor
             if block.link == "log":  # the step that is exact for a Poisson or a gamma mean
                 observed = np.maximum(information + gradient[..., :1], floor)

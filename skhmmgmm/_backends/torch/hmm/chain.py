@@ -107,9 +107,8 @@ class Chain:
         joint = self.predicted + emitted
         self.filtered = joint.log_softmax(0)
         # The second total is 0 but for rounding, which would add up over the rows.
-        self.evidence = (total(joint, 0, best) - total(self.predicted, 0, best)).clamp_(
-            max=0
-        ) + top
+        evidence = total(joint, 0, best) - total(self.predicted, 0, best)
+        self.evidence = evidence.clamp_(max=0) + top
         self._emitted = emitted
 
     def _impossible_rows(self, log_likelihood: Tensor) -> Tensor:

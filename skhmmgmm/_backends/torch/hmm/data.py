@@ -71,10 +71,8 @@ class _Pass:
 
     def _filter(self, block: Block, entry: Any, exit: Any, best: bool) -> _Filtered:
         inputs, n_rows = self.read(block), block[1] - block[0]
-        three, heads = (
-            tables.evaluate(self.structure, self.parameters, inputs.designs, TORCH),
-            inputs.heads,
-        )
+        three = tables.evaluate(self.structure, self.parameters, inputs.designs, TORCH)
+        heads = inputs.heads
         start = _end_to_end(three.start.log_proba, len(heads))
         if self.n_runs > 1:
             firsts = torch.arange(0, self.n_runs * n_rows, n_rows, device=heads.device)
