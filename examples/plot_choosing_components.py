@@ -8,7 +8,8 @@ then acts as the best of them. The data are Fisher's irises, without their speci
 
 # %%
 # The measurements are rounded to a millimetre, so a large mixture can put a component on a
-# few equal values and score as well as it likes. Such fits are crossed out.
+# few equal values and be as likely as it likes. The adjusted BIC gives no credit for that.
+# Crosses mark the fits in which a component collapsed.
 import matplotlib.pyplot as plt
 import pandas as pd
 from sklearn.datasets import load_iris
@@ -20,7 +21,7 @@ X = load_iris(as_frame=True).data
 search = GaussianMixtureIC(random_state=0).fit(X)
 
 results = pd.DataFrame(search.results_).set_index("rank").sort_index()
-print(results[["param_n_components", "param_covariance_type", "bic"]].head())
+print(results[["param_n_components", "param_covariance_type", "bic", "adjusted_bic"]].head())
 CriterionDisplay.from_estimator(search)
 
 # %%

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from skhmmgmm._backends.mixture import MixtureData
 from skhmmgmm._data.table import copy_columns
@@ -16,6 +17,8 @@ from skhmmgmm._estimator.mixture_state import fitted_attributes
 from skhmmgmm._estimator.progress import warn_unconverged
 from skhmmgmm._model.covariance import COVARIANCE_TYPES
 from skhmmgmm._runtime.threads import run_jobs
+from skhmmgmm._search.mixture_rows import WEIGHT_TYPES
+from skhmmgmm._search.mixture_starts import StartingRows
 from skhmmgmm._search.selection import CRITERIA, Selection
 from skhmmgmm.mixture import GaussianMixtureEM
 
@@ -23,22 +26,25 @@ from skhmmgmm.mixture import GaussianMixtureEM
 class GaussianMixtureIC(MixtureMethods):
     """Gaussian mixture whose size and covariance type are chosen by BIC, AIC or ICL.
 
-    Every candidate gets a quick fit, and those that could still win a thorough one. A
-    fit with a collapsed component never wins over a sound one, and a component narrower
-    than the data's rounding (variance under step^2 / 12) counts as collapsed. Nor does
-    a fit win by centring slightly wider components on the rounded values, or on a few
-    rows that happen to lie nearly flat.
+    Every candidate gets a quick fit, and those that could still win a thorough one. The
+    criterion that ranks them is adjusted for the data's resolution and for components of
+    few rows. So no fit wins by sitting on rounded values, or on a few rows that happen to
+    lie flat, while a real point mass gets its component. The fits are maximum likelihood.
 
     Parameters
     ----------
     n_components : int or list of int, default=9
         The sizes to try; an int means 1 up to it. Sizes above the number of rows are
-        left out.
+        left out. If the largest wins, `fit` gives a `ConvergenceWarning`.
     covariance_type : "all", str or list of str, default="all"
         Of "full", "tied", "diag" and "spherical".
     criterion : {"bic", "aic", "icl"}, default="bic"
         ICL is BIC plus twice the entropy of the posteriors, and so favours clusters
         that are well apart.
+    weight_type : {"auto", "frequency", "sampling"}, default="auto"
+        What `sample_weight` means in a criterion. Frequencies count rows. The scale of
+        sampling weights changes nothing: the sample size is sum(w)^2 / sum(w^2). "auto"
+        takes them as frequencies if all are whole numbers.
     n_jobs : int, default=None
         How many candidates are fitted at a time, in threads; -1 is one for each core.
         It does not change the result.
@@ -55,9 +61,10 @@ class GaussianMixtureIC(MixtureMethods):
         Its place in `results_`.
     results_ : dict of columns of shape (n_candidates,)
         `params`, `param_n_components`, `param_covariance_type`, `log_likelihood`,
-        `n_parameters`, `aic`, `bic`, `icl` (if that is the criterion), `degenerate` and
-        `rank` (1 is the best). Lower criteria are better; those of candidates far from
-        the best come from the quick fit, and may be a little high.
+        `n_parameters`, `aic`, `bic`, `icl` (if that is the criterion), `adjusted_bic` (or
+        `adjusted_aic` or `adjusted_icl`: the number that is ranked), `degenerate` (whether
+        a component collapsed) and `rank` (1 is the best). Lower criteria are better; those
+        of candidates far from the best come from the quick fit, and may be high.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features_in_,)
 
@@ -75,6 +82,7 @@ class GaussianMixtureIC(MixtureMethods):
         *,
         covariance_type: Any = "all",
         criterion: str = "bic",
+        weight_type: str = "auto",
         n_jobs: int | None = None,
         random_state: Any = None,
         device: str = "auto",
@@ -82,6 +90,7 @@ class GaussianMixtureIC(MixtureMethods):
         self.n_components = n_components
         self.covariance_type = covariance_type
         self.criterion = criterion
+        self.weight_type = weight_type
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.device = device
@@ -92,7 +101,7 @@ class GaussianMixtureIC(MixtureMethods):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "best_estimator_" in state:  # 0.1.0 did not store the fitted criterion
             state = {"_criterion": state["criterion"]} | state
-        super().__setstate__(state)
+        super().__setstate__({"weight_type": "auto"} | state)
 
     def _mixture(self) -> GaussianMixtureEM:
         return self.best_estimator_
@@ -123,21 +132,24 @@ class GaussianMixtureIC(MixtureMethods):
             NaN marks a missing value, which is integrated out.
         y : ignored
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts.
+            How much each row counts; see `weight_type`.
 
         Returns
         -------
         self
         """
         criterion = checks.check_choice("criterion", self.criterion, CRITERIA)
+        weight_type = checks.check_choice("weight_type", self.weight_type, WEIGHT_TYPES)
         data = read_rows(self, X, sample_weight, self.device)
         grid = self._grid(data)
-        checks.check_counts(sample_weight, data.total_weight)
+        if weight_type == "frequency":
+            checks.check_counts(data.total_weight)
         settings = [
             read_settings(GaussianMixtureEM(**params), data.shape[1]) for params in grid
         ]
-        random = checks.generator(self.random_state)
-        selection = Selection(data, settings, criterion, random, partial(run_jobs, self.n_jobs))
+        sizes = [params["n_components"] for params in grid]
+        rows = StartingRows(data, max(sizes), checks.generator(self.random_state), weight_type)
+        selection = Selection(rows, settings, criterion, partial(run_jobs, self.n_jobs))
         candidates, ranking = selection.candidates, selection.ranking()
 
         self.best_index_, self.best_params_ = ranking[0], grid[ranking[0]]
@@ -145,10 +157,9 @@ class GaussianMixtureIC(MixtureMethods):
             "params": grid,
             **{f"param_{key}": np.array([params[key] for params in grid]) for key in grid[0]},
             **{
-                key: np.array([fit.scores[key] for fit in candidates])
-                for key in candidates[0].scores
+                key: np.array([fit.results[key] for fit in candidates])
+                for key in candidates[0].results
             },
-            "degenerate": np.array(selection.is_degenerate()),
             "rank": np.argsort(ranking) + 1,
         }
         best = GaussianMixtureEM(
@@ -157,10 +168,16 @@ class GaussianMixtureIC(MixtureMethods):
         run, converged, *_ = candidates[self.best_index_]
         best.__dict__.update(fitted_attributes(run, converged, True, best.max_iter))
         copy_columns(self, best)
-        self.best_estimator_, self._criterion = best, criterion
+        self.best_estimator_, self._criterion, self._weight_type = best, criterion, weight_type
         if not converged:
             warn_unconverged(best)
         best._warn_if_degenerate()
+        if min(sizes) < best.n_components == max(sizes):
+            checks.warn(
+                f"The largest size tried, {max(sizes)} components, is the best, so a larger "
+                "one may be better still. Increase n_components.",
+                ConvergenceWarning,
+            )
         return self
 
 

@@ -75,7 +75,7 @@ def test_an_outlier_takes_one_component_and_spoils_no_other(kind):
     assert adjusted_rand_score(labels, data.states) == 1
 
 
-def test_a_sound_run_wins_over_a_collapsed_one():
+def test_three_equal_rows_take_no_component():
     X = np.r_[np.random.default_rng(0).normal(size=(40, 2)), [[1.0, 1.0]] * 3]
     for seed in range(3):
         assert not GaussianMixtureEM(2, random_state=seed).fit(X).degenerate_.any()

@@ -87,6 +87,7 @@ def results(model):
     ids=lambda model: type(model).__name__,
 )
 @pytest.mark.parametrize("value", ["diag", "spherical", 1, None])
+@pytest.mark.filterwarnings("ignore:The largest size tried")
 def test_no_parameter_changes_a_fitted_model(model, value):
     model = clone(model).fit(INCOMPLETE)
     before = results(model)
@@ -98,6 +99,7 @@ def test_no_parameter_changes_a_fitted_model(model, value):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.filterwarnings("ignore:The largest size tried")
 def test_no_parameter_changes_a_model_of_the_first_release():
     stored = pickle.loads((Path(__file__).parent / "stored" / "0.1.0.pickle").read_bytes())
     for name, change in {

@@ -149,6 +149,7 @@ def test_imputed_draws_have_the_conditional_mean_and_covariance(kind):
     assert_allclose(np.cov(draws.T), spread - np.outer(mean, mean), atol=0.06)
 
 
+@pytest.mark.filterwarnings("ignore:The largest size tried")
 def test_the_imputer_keeps_a_frames_names_and_index():
     X = make_gaussian_mixture(300, random_state=0).X
     frame = pd.DataFrame(holed(X), columns=["a", "b"], index=range(300, 0, -1))

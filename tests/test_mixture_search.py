@@ -6,9 +6,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import entr
 from sklearn.datasets import load_iris
+from sklearn.exceptions import ConvergenceWarning
 
 from skhmmgmm import GaussianMixtureIC
 from skhmmgmm.datasets import make_gaussian_mixture
+
+largest_wins = pytest.mark.filterwarnings("ignore:The largest size tried")
 
 
 def test_iris_gets_mclusts_model():
@@ -31,6 +34,7 @@ def test_the_true_model_is_found(kind):
     assert search.best_params_ == {"n_components": 3, "covariance_type": kind}
 
 
+@largest_wins
 def test_icl_counts_overlap_against_a_model(device):
     random = np.random.default_rng(0)
     X = random.normal(size=(3000, 1)) + 2.5 * random.integers(2, size=(3000, 1))
@@ -55,12 +59,13 @@ def test_rounded_values_of_one_gaussian_are_one_component(spread, unit, d):
     assert GaussianMixtureIC(5, random_state=0).fit(X).best_params_["n_components"] == 1
 
 
-def test_a_collapsed_fit_never_wins():
+def test_two_equal_rows_are_no_point_mass():
     X = np.r_[np.random.default_rng(0).normal(size=(100, 2)), [[6.0, 6.0]] * 2]
     search = GaussianMixtureIC(2, covariance_type="full", random_state=0).fit(X)
     assert not search.best_estimator_.degenerate_.any()
 
 
+@largest_wins
 def test_gvhd_beats_scikit_learns_grid(shared):
     X = shared("gvhd.csv").drop(columns="sample")
     # The least BIC of GaussianMixture(random_state=0) over the same grid.
@@ -71,6 +76,7 @@ def test_gvhd_beats_scikit_learns_grid(shared):
     ("options", "message"),
     [
         ({"criterion": "hqc"}, "criterion must be one of"),
+        ({"weight_type": "survey"}, "weight_type must be one of"),
         ({"n_components": []}, "is empty"),
         ({"covariance_type": ["round"]}, "covariance_type must be one of"),
         ({"n_components": [50]}, "n_samples >= n_components"),
@@ -112,9 +118,9 @@ def test_a_column_that_hardly_varies_changes_no_cluster(share):
     assert_array_equal(GaussianMixtureIC(4, random_state=0).fit_predict(X), labels)
 
 
-def test_criteria_refuse_weights_that_are_shares():
+def test_shares_are_refused_as_frequencies():
     X, shares = load_iris().data, np.full(150, 1 / 150)
-    search = GaussianMixtureIC(1).fit(X)
+    search = GaussianMixtureIC(1, weight_type="frequency").fit(X)
     for method in search.fit, search.bic, search.aic:
         with pytest.raises(ValueError, match="sums to 1"):
             method(X, sample_weight=shares)
@@ -127,3 +133,10 @@ def test_a_column_of_totals_changes_no_cluster(dtype):
     X = np.random.default_rng(0).normal(size=(500, 2)) + 9 * labels[:, None] * [1, 0]
     X = np.c_[X, X.sum(axis=1)].astype(dtype)
     assert_array_equal(GaussianMixtureIC(4, random_state=0).fit_predict(X), labels)
+
+
+def test_a_win_of_the_largest_size_is_announced():
+    X = make_gaussian_mixture(300, separation=8, random_state=0).X
+    with pytest.warns(ConvergenceWarning, match="largest size tried, 2 components"):
+        GaussianMixtureIC(2, random_state=0).fit(X)
+    GaussianMixtureIC([2], random_state=0).fit(X)  # only the type was to be chosen

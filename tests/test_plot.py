@@ -152,7 +152,10 @@ def test_bad_requests_name_their_cause(mixture, ax):
 def test_criterion_lines_are_the_fits_own_values(ax):
     types = ["diag", "full"]
     search = GaussianMixtureIC(3, covariance_type=types, random_state=0).fit(IRIS)
-    display = CriterionDisplay.from_estimator(make_pipeline(search), ax=ax)
+    ranked = CriterionDisplay.from_estimator(make_pipeline(search), ax=ax)
+    assert ranked.best_.get_ydata() == search.results_["adjusted_bic"].min()
+    assert ax.get_ylabel().startswith("adjusted BIC")
+    display = CriterionDisplay(search.results_).plot(ax)
     assert set(display.lines_) == set(types)
     np.testing.assert_allclose(display.best_.get_xydata(), [[2, 574.02]], atol=0.01)
     for name, line in display.lines_.items():

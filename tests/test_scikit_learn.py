@@ -83,6 +83,7 @@ def scaled(model):
 @pytest.mark.filterwarnings(
     "ignore::skhmmgmm.exceptions.NoTransitionsWarning",
     "ignore::skhmmgmm.exceptions.DegenerateWarning",
+    "ignore:The largest size tried",
 )
 def test_check_estimator(estimator):
     outcomes = check_estimator(estimator, on_skip=None)

@@ -19,6 +19,7 @@ from sklearn.utils import estimator_html_repr
 
 import skhmmgmm
 
+pytestmark = pytest.mark.filterwarnings("ignore:The largest size tried")
 STORED = Path(__file__).with_name("stored")
 RELEASES = sorted(STORED.glob("*.pickle"))
 

@@ -164,6 +164,10 @@ class HeldRows(ABC):
     def holding(self, rows: WeightedRows) -> Self:
         return self._like(*rows)
 
+    def reweighted(self, weights: NDArray) -> Self:
+        """Return the same rows with other weights."""
+        return self._like(self.X, weights)
+
     def _like(self, X: Array, weights: NDArray | None) -> Self:
         return type(self)(X, weights, self.has_missing, self.dtype)
 

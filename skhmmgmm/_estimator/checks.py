@@ -99,12 +99,12 @@ def check_shape(
     return array
 
 
-def check_counts(sample_weight: Any, total: float) -> None:
+def check_counts(total: float) -> None:
     """Refuse weights that cannot be counts, where their sum is the sample size."""
-    if sample_weight is not None and total < 2:
+    if total < 2:
         raise ValueError(
             f"sample_weight sums to {total:g}, which an information criterion takes as the "
-            "number of rows. Pass counts, or scale the weights to a mean of 1."
+            "number of rows. Pass counts, or use weight_type='sampling'."
         )
 
 

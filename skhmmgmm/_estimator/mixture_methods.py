@@ -1,5 +1,6 @@
 """What a fitted mixture can tell about rows, for every estimator that holds one."""
 
+from collections.abc import Callable
 from functools import partial
 from operator import methodcaller
 from typing import Any
@@ -20,10 +21,15 @@ from skhmmgmm._estimator.mixture_state import (
 from skhmmgmm._model.gaussian_draws import draw_mixture
 from skhmmgmm._model.mixture import n_parameters
 from skhmmgmm._runtime.arrays import Array
+from skhmmgmm._search.mixture_rows import WeightSums, weight_sums
 
 
 def _evidence(gaussians: Gaussians, held: HeldRows) -> tuple[float, float]:
     return held.log_likelihood(gaussians), held.total_weight
+
+
+def _evidence_and_sums(gaussians: Gaussians, held: HeldRows) -> tuple[float, WeightSums]:
+    return held.log_likelihood(gaussians), weight_sums(held)
 
 
 class MixtureMethods(DensityMixin, BaseEstimator):
@@ -31,6 +37,7 @@ class MixtureMethods(DensityMixin, BaseEstimator):
 
     device: str
     random_state: Any
+    _weight_type = "auto"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -106,9 +113,9 @@ class MixtureMethods(DensityMixin, BaseEstimator):
         """
         return self._rows(X, "log_density")
 
-    def _log_likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
+    def _total(self, tally: Callable[..., Any], X: Any, sample_weight: Any) -> Any:
         mixture = self._fitted_mixture()
-        tally = partial(_evidence, fitted_gaussians(mixture))
+        tally = partial(tally, fitted_gaussians(mixture))
         return total(self, X, sample_weight, fitted_dtype(mixture), tally)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -125,12 +132,20 @@ class MixtureMethods(DensityMixin, BaseEstimator):
         -------
         log_likelihood : float
         """
-        evidence, n_rows = self._log_likelihood(X, sample_weight)
+        evidence, n_rows = self._total(_evidence, X, sample_weight)
         return evidence / n_rows
 
     def _n_parameters(self) -> int:
         mixture = self._mixture()
         return n_parameters(fitted_kind(mixture), *np.shape(mixture.means_))
+
+    def _deviance(self, X: Any, sample_weight: Any) -> tuple[float, float]:
+        """Return -2 log L for as many rows as the weights count as, and that number."""
+        evidence, sums = self._total(_evidence_and_sums, X, sample_weight)
+        if self._weight_type == "frequency":
+            checks.check_counts(sums.total)
+        n_rows = sums.sample_size(self._weight_type)
+        return -2 * evidence * (n_rows / sums.total), n_rows
 
     def aic(self, X: Any, sample_weight: Any = None) -> float:
         """Return Akaike's information criterion; lower is better.
@@ -139,15 +154,14 @@ class MixtureMethods(DensityMixin, BaseEstimator):
         ----------
         X : array-like of shape (n_samples, n_features)
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts.
+            As in `bic`.
 
         Returns
         -------
         aic : float
         """
-        evidence, n_rows = self._log_likelihood(X, sample_weight)
-        checks.check_counts(sample_weight, n_rows)
-        return -2 * evidence + 2 * self._n_parameters()
+        deviance, _ = self._deviance(X, sample_weight)
+        return deviance + 2 * self._n_parameters()
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
         """Return the Bayesian information criterion; lower is better.
@@ -156,15 +170,16 @@ class MixtureMethods(DensityMixin, BaseEstimator):
         ----------
         X : array-like of shape (n_samples, n_features)
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts; their sum is the sample size.
+            Whole numbers are counts. Any others are sampling weights, whose scale changes
+            nothing: the sample size is sum(w)^2 / sum(w^2). `GaussianMixtureIC` follows
+            its `weight_type`.
 
         Returns
         -------
         bic : float
         """
-        evidence, n_rows = self._log_likelihood(X, sample_weight)
-        checks.check_counts(sample_weight, n_rows)
-        return -2 * evidence + self._n_parameters() * float(np.log(n_rows))
+        deviance, n_rows = self._deviance(X, sample_weight)
+        return deviance + self._n_parameters() * float(np.log(n_rows))
 
     def sample(self, n_samples: int = 1, *, random_state: Any = None) -> tuple[Array, Array]:
         """Draw rows from the mixture, in random order.

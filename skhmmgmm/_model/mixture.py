@@ -106,6 +106,21 @@ class MixtureModel:
         places = self.kind.covariance_places(order)
         return Mixture(weights[order], means[order], *[array[places] for array in rest])
 
+    def without(self, mixture: Mixture, component: Any) -> Mixture:
+        """Drop one of a mixture's components."""
+        others = self.reordered(mixture, np.delete(np.arange(len(mixture.weights)), component))
+        return others._replace(weights=others.weights / others.weights.sum())
+
+    def converted(self, kind: CovarianceType, mixture: Mixture) -> Mixture:
+        """Return the nearest to one mixture whose covariances are of another `kind`."""
+        weights, means, covariances, *_ = mixture
+        scatters = self.kind.from_matrices(
+            kind.as_matrices(covariances) * weights[:, None, None]
+        )
+        if self.kind.storage == "tied":
+            scatters = scatters.sum(axis=0, keepdims=True)
+        return self.require(weights, means, self.kind.estimate(scatters, weights))
+
     def split(self, mixture: Mixture, twins: NDArray, random: np.random.Generator) -> Mixture:
         """Part two copies of a component, in one mixture, along its widest axis."""
         weights, means, covariances = (

@@ -7,11 +7,16 @@ from numpy.typing import NDArray
 
 from skhmmgmm._backends.mixture import MixtureData
 from skhmmgmm._model.mixture import Mixture, MixtureModel
-from skhmmgmm._model.objective import Points, logarithmic_mean, replaced, resolution_of, take
+from skhmmgmm._model.objective import (
+    FAILED,
+    Points,
+    logarithmic_mean,
+    replaced,
+    resolution_of,
+    take,
+)
 
 _MOST_MENDING_STEPS = 20
-# The `n_collapsed` of a run whose M step fails. It stays where it is, and ranks last.
-FAILED = np.iinfo(np.int64).max
 
 
 class MixtureDetails(NamedTuple):

@@ -9,6 +9,9 @@ from scipy.special import exprel
 
 from skhmmgmm._runtime.arrays import map_arrays
 
+# The `n_collapsed` of a run whose M step fails. It stays where it is, and ranks last.
+FAILED = np.iinfo(np.int64).max
+
 
 class Points(NamedTuple):
     """Parameters, and the result of one pass over the data with them. Never written to.

@@ -75,15 +75,20 @@ class Sample:
         return hold_rows(Rows(self.filled, self.rows.weights, False, np.float64))
 
     @cached_property
+    def levels(self) -> NDArray:
+        """Each column's distinct values (d, n) in order, and then NaN."""
+        ordered = np.sort(self.rows.values.T)
+        ordered[:, 1:][ordered[:, 1:] == ordered[:, :-1]] = np.nan
+        ordered.sort()
+        return ordered
+
+    @cached_property
     def finest_variances(self) -> NDArray:
         """Variances (d,) well below those of any spike of distinct values in each column.
 
         Clusters can miss such a spike, since one stray row widens a cluster by far more.
         """
-        ordered = np.sort(self.rows.values.T)
-        ordered[:, 1:][ordered[:, 1:] == ordered[:, :-1]] = np.nan
-        ordered.sort()
-        widths = ordered[:, _SPIKE_VALUES:] - ordered[:, :-_SPIKE_VALUES]
+        widths = self.levels[:, _SPIKE_VALUES:] - self.levels[:, :-_SPIKE_VALUES]
         narrowest = np.fmin.reduce(widths, axis=1, initial=np.inf)
         # Values still closer than this differ by rounding errors.
         return np.maximum(np.maximum(narrowest / 10, 1e-10 * self.scales) ** 2, _LEAST_VARIANCE)

@@ -6,7 +6,7 @@ Jennrich 1997). In a round, each run proposes one trial, one pass evaluates them
 each run accepts its trial or backtracks. After three failures it takes EM's plain step.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
 from typing import Generic, NamedTuple, Self, TypeVar
@@ -14,7 +14,7 @@ from typing import Generic, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from skhmmgmm._model.objective import Objective, Points, replaced, take
+from skhmmgmm._model.objective import FAILED, Objective, Points, replaced, take
 from skhmmgmm._runtime.jit import kernel
 from skhmmgmm._runtime.threads import stop_if_abandoned
 from skhmmgmm._search import lbfgs
@@ -63,6 +63,9 @@ class Ascent(Generic[Goal]):
         False takes only plain steps.
     previous_values : sequence of float, default=()
         For a single run that continues another, that one's `recent_values`.
+    score : callable, default=None
+        Takes the objective and points, and returns what ranks the runs (B,), the highest
+        first. Without one, sound runs come before collapsed ones, and then the likelier.
     """
 
     def __init__(
@@ -71,8 +74,9 @@ class Ascent(Generic[Goal]):
         points: Points,
         accelerate: bool = True,
         previous_values: Sequence[float] = (),
+        score: Callable[[Goal, Points], NDArray] | None = None,
     ) -> None:
-        self.objective, self.points = objective, points
+        self.objective, self.points, self._score = objective, points, score
         self._plain_steps = float(_PLAIN_STEPS if accelerate else np.inf)
         self._all, self._n_previous = np.arange(len(points.value)), len(previous_values)
         self._records = _AT_START.repeat(len(self._all))
@@ -96,14 +100,20 @@ class Ascent(Generic[Goal]):
         other._memory = self._memory and self._memory.take(runs)
         return other
 
+    def _rank_keys(self) -> tuple[NDArray, NDArray]:
+        points = self.points
+        if self._score is None:
+            return points.n_collapsed, -points.value
+        return points.n_collapsed == FAILED, -self._score(self.objective, points)
+
     def ranking(self) -> NDArray[np.intp]:
-        """Order the runs: sound ones before collapsed ones, and then the likelier first."""
-        return np.lexsort((-self.points.value, self.points.n_collapsed))
+        """Order the runs, the best first."""
+        return np.lexsort(self._rank_keys()[::-1])
 
     def rank_key(self) -> tuple[int, float]:
         """Return what sorts a single run among others, as `ranking` does."""
-        value = self.points.value.item()
-        return self.points.n_collapsed.item(), -value if value == value else np.inf
+        tier, loss = (key.item() for key in self._rank_keys())
+        return tier, loss if loss == loss else np.inf
 
     @property
     def n_steps(self) -> int:

@@ -14,6 +14,7 @@ from skhmmgmm._model.mixture import Mixture, MixtureModel, n_parameters
 from skhmmgmm._model.mixture_objective import MixtureObjective
 from skhmmgmm._model.objective import Points, take
 from skhmmgmm._model.partition import Partition, automatic_floor, k_means, nearest_rows
+from skhmmgmm._runtime.arrays import concatenate
 from skhmmgmm._search.ascent import Ascent, Limits
 from skhmmgmm._search.halving import batches, successive_halving
 from skhmmgmm._search.mixture_starts import StartingRows
@@ -27,6 +28,8 @@ _AUTOMATIC_METHODS = (
     *("random_from_data", "k-means++", "random_from_data", "random_from_data"),
 )
 _FIRST_STAGE_STEPS = 6
+# How many of the lightest components are tried for dropping, or of the heaviest for splitting.
+_MOST_CHANGES = 8
 # A component with less than this share of the average weight may be idle.
 _STARVED = 0.3
 
@@ -35,8 +38,7 @@ _STARVED = 0.3
 class MixtureSettings:
     """What the user asked for. `ridge` and `n_init` are None for "auto".
 
-    `weights`, `means` and `covariances` are given starting values, and
-    `least_variances` (d,) raises the automatic floor.
+    `weights`, `means` and `covariances` are given starting values.
     """
 
     n_components: int
@@ -49,7 +51,6 @@ class MixtureSettings:
     weights: NDArray | None = None
     means: NDArray | None = None
     covariances: NDArray | None = None
-    least_variances: Any = 0.0
 
     @property
     def given(self) -> tuple[NDArray | None, ...]:
@@ -86,8 +87,7 @@ class MixtureSearch:
         variances, relative = automatic_floor(partition, self.rows.sample.scales, dtype)
         if settings.n_components > 1:
             variances = np.minimum(variances, self.rows.sample.finest_variances)
-        floor = Floor(np.maximum(variances, settings.least_variances), relative)
-        return MixtureModel(settings.kind, floor, 0.0, dtype)
+        return MixtureModel(settings.kind, Floor(variances, relative), 0.0, dtype)
 
     def _model_around(self, means: NDArray) -> MixtureModel:
         if self.settings.ridge is not None:
@@ -135,8 +135,12 @@ class MixtureSearch:
         batch: Mixture,
         previous_values: Sequence[float] = (),
     ) -> Ascent:
-        objective = MixtureObjective(model, data)
-        return Ascent(objective, objective.at(batch), self.settings.accelerate, previous_values)
+        objective, settings = MixtureObjective(model, data), self.settings
+        # A ridge is the user's own remedy for a collapse, and the likeliest run then wins.
+        score = self.rows.score if settings.ridge is None else None
+        return Ascent(
+            objective, objective.at(batch), settings.accelerate, previous_values, score
+        )
 
     def resumed(
         self, parameters: Sequence[Any], previous_values: Sequence[float] = ()
@@ -156,6 +160,35 @@ class MixtureSearch:
             return self.resumed(settings.given)
         model, is_random = self._model_around(settings.means), np.array([False])
         return self._starts(model, rows.data, settings.means[None], rows.units(1), is_random)
+
+    def best_near(self, kind: CovarianceType, other: Mixture) -> Ascent:
+        """Return the best run from a fit of any type, with up to one component more or less.
+
+        Each component in turn is the one that is dropped, or split.
+        """
+        settings, rows, count = self.settings, self.rows, len(other.weights)
+        model, random = self._model_around(other.means), np.random.default_rng(count)
+        start = model.converted(kind, other)
+
+        def changed(k: int) -> Mixture:
+            if count > settings.n_components:
+                return model.without(start, k)
+            twins = np.array([k, count])
+            return model.split(model.reordered(start, np.r_[:count, k]), twins, random)
+
+        starts = [start]
+        if count != settings.n_components:
+            order = np.argsort(other.weights * (count - settings.n_components), kind="stable")
+            starts = [changed(k) for k in order[:_MOST_CHANGES]]
+        size = n_parameters(model.kind, *other.means.shape)
+        runs = (
+            self._run(model, rows.local, concatenate([starts[k].at(None) for k in numbers]))
+            for numbers in batches(len(starts), size)
+        )
+        best = successive_halving(runs, _FIRST_STAGE_STEPS, settings.limits)
+        return (
+            best if rows.is_whole else self._run(model, rows.data, best.points.details.current)
+        )
 
     def _best_start(self) -> Ascent:
         rows, settings, methods = self.rows, self.settings, self._methods()
@@ -206,8 +239,7 @@ class MixtureSearch:
         (count, d), n_rows = mixture.means.shape, data.total_weight
         if mixture.weights.min() > _STARVED / count:
             return False
-        others = model.reordered(mixture, np.argsort(mixture.weights)[1:])
-        others = others._replace(weights=others.weights / others.weights.sum())
+        others = model.without(mixture, mixture.weights.argmin())
         gain = point.value[0] * n_rows - data.log_likelihood(model.gaussians(others))
         return bool(gain < n_parameters(model.kind, count, d) / count * np.log(n_rows))
 

@@ -1,6 +1,8 @@
 """What the search asks of a mixture's rows besides passes, on any core."""
 
+import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +12,8 @@ from skhmmgmm._backends.mixture import Gaussians, HeldRows, MixtureData, Weighte
 from skhmmgmm._backends.sampling import allot
 from skhmmgmm._runtime.arrays import add_up, to_numpy
 from skhmmgmm._search.rescue import keep_lowest, lowest
+
+WEIGHT_TYPES = "auto", "frequency", "sampling"
 
 
 def draw(data: MixtureData, size: int, random: np.random.Generator) -> WeightedRows:
@@ -66,8 +70,8 @@ def _least_likely(gaussians: Gaussians, size: int, held: HeldRows) -> tuple[NDAr
 
 
 def entropy(data: MixtureData, gaussians: Gaussians) -> float:
-    """Return the weighted sum of the entropies of the rows' posteriors."""
-    return float(data.reduce(partial(_entropy, gaussians)))
+    """Return the weighted mean of the entropies of the rows' posteriors."""
+    return float(data.reduce(partial(_entropy, gaussians))) / data.total_weight
 
 
 def _entropy(gaussians: Gaussians, held: HeldRows) -> NDArray:
@@ -75,6 +79,46 @@ def _entropy(gaussians: Gaussians, held: HeldRows) -> NDArray:
         slab.total(entr(to_numpy(slab.rows(gaussians, "proba"))).sum(axis=1))
         for slab in held.slabs(len(gaussians.weights))
     )
+
+
+class WeightSums(NamedTuple):
+    """The sum of some weights, how many are not whole numbers, and each part's 2-norm."""
+
+    total: float
+    n_fractional: int
+    norms: list[float]
+
+    @property
+    def norm(self) -> float:
+        """The root of the sum of squares."""
+        return math.hypot(*self.norms)
+
+    def are_counts(self, weight_type: str) -> bool:
+        """Tell frequencies from sampling weights."""
+        return weight_type == "frequency" or (weight_type == "auto" and not self.n_fractional)
+
+    def sample_size(self, weight_type: str) -> float:
+        """Return the sum of counts, or the effective size of sampling weights (Kish 1965)."""
+        return self.total if self.are_counts(weight_type) else (self.total / self.norm) ** 2
+
+
+def weight_sums(held: HeldRows) -> WeightSums:
+    """Return a part's sums. Those of parts add up."""
+    total, weights = held.total_weight, held.weights
+    if weights is None or not total:
+        return WeightSums(total, 0, [math.sqrt(total)])
+    norm = total * math.sqrt(np.square(weights / total).sum())
+    return WeightSums(total, int(np.count_nonzero(weights != weights.round())), [norm])
+
+
+def squared_shares(data: MixtureData, batch: Gaussians, norm: float) -> NDArray:
+    """Return each component's share (B, K) of the squared weights, whose 2-norm is given."""
+    return data.reduce(partial(_squared_shares, batch, norm))
+
+
+def _squared_shares(batch: Gaussians, norm: float, held: HeldRows) -> NDArray:
+    weights = np.ones(held.shape[0]) if held.weights is None else held.weights
+    return held.reweighted(np.square(weights / norm)).statistics(batch).counts
 
 
 def observed_weights(data: MixtureData) -> NDArray:

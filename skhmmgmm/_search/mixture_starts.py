@@ -6,9 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skhmmgmm._backends.mixture import Gaussians, MixtureData, WeightedRows
+from skhmmgmm._model.mixture_objective import MixtureObjective
+from skhmmgmm._model.mixture_score import rounding_variances, score_per_row
+from skhmmgmm._model.objective import Points
 from skhmmgmm._model.partition import Partition, Sample, k_means, merged
 from skhmmgmm._runtime.arrays import to_numpy
-from skhmmgmm._search.mixture_rows import draw, least_likely
+from skhmmgmm._search.mixture_rows import (
+    WeightSums,
+    draw,
+    least_likely,
+    squared_shares,
+    weight_sums,
+)
 
 _MOST_MERGED = 1000
 
@@ -31,8 +40,13 @@ class StartingRows:
     """
 
     def __init__(
-        self, data: MixtureData, n_components: int, random: np.random.Generator
+        self,
+        data: MixtureData,
+        n_components: int,
+        random: np.random.Generator,
+        weight_type: str = "auto",
     ) -> None:
+        self._weight_type = weight_type
         self.data, self._n_components, self._random = data, n_components, random
         self._size = sample_size(n_components, data.shape[1])
         self.is_whole = data.n_weighted <= 2 * self._size
@@ -66,6 +80,29 @@ class StartingRows:
     def local(self) -> MixtureData:
         """The sample, held by a core."""
         return self.data.holding(self.sample.rows)
+
+    @cached_property
+    def _weights(self) -> WeightSums:
+        return (self.local if self.is_whole else self.data).reduce(weight_sums)
+
+    @property
+    def n_effective(self) -> float:
+        """How many independent rows the data count as."""
+        return self._weights.sample_size(self._weight_type)
+
+    @cached_property
+    def _rounding(self) -> NDArray:
+        return rounding_variances(self.sample, self.data.dtype)
+
+    def score(self, objective: MixtureObjective, points: Points) -> NDArray:
+        """Return what ranks runs (B,), on the data or on the sample."""
+        if not (self.is_whole or objective.data is self.data):
+            return score_per_row(objective, points, self._rounding, self._size)
+        squares = None
+        if not self._weights.are_counts(self._weight_type):
+            batch = objective.model.gaussians(points.details.current)
+            squares = squared_shares(objective.data, batch, self._weights.norm)
+        return score_per_row(objective, points, self._rounding, self.n_effective, squares)
 
     def units(self, n_starts: int) -> NDArray:
         """Return the starts' units (B, d): the raw ones and standardised ones by turns."""

@@ -14,15 +14,15 @@ from skhmmgmm.selection import GaussianMixtureIC
 class CriterionDisplay(Display):
     """An information criterion against the number of components, per covariance type.
 
-    The chosen model is ringed. A collapsed fit's criterion means nothing, so it leaves a
-    gap in its line and a cross at the top.
+    The chosen model is ringed, and a fit with a collapsed component has a cross at the top.
+    Its plain criterion means nothing, and leaves a gap in the line; an adjusted one is drawn.
 
     Parameters
     ----------
     results : dict
         The `results_` of a `GaussianMixtureIC`.
     criterion : str, default="bic"
-        The column to draw.
+        The column to draw, such as "bic" or "adjusted_bic".
 
     Attributes
     ----------
@@ -38,7 +38,7 @@ class CriterionDisplay(Display):
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
-        """Draw the criterion by which a search chose.
+        """Draw the adjusted criterion by which a search chose.
 
         Parameters
         ----------
@@ -51,7 +51,9 @@ class CriterionDisplay(Display):
         display : CriterionDisplay
         """
         search, _ = fitted_model(estimator, GaussianMixtureIC)
-        return cls(search.results_, criterion=search._criterion).plot(ax)
+        ranked = f"adjusted_{search._criterion}"  # 0.1.0 did not store it
+        criterion = ranked if ranked in search.results_ else search._criterion
+        return cls(search.results_, criterion=criterion).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw the figure.
@@ -67,7 +69,8 @@ class CriterionDisplay(Display):
         ax, results = self._use_axes(ax), self.results
         sizes, types = results["param_n_components"], results["param_covariance_type"]
         best, collapsed = np.argmin(results["rank"]), results["degenerate"]
-        is_shown = ~collapsed | (results["rank"] == 1)
+        adjusted, _, plain = self.criterion.rpartition("_")
+        is_shown = ~collapsed | (results["rank"] == 1) | bool(adjusted)
         values = np.where(is_shown, results[self.criterion], np.nan)
         top = ax.get_xaxis_transform()
         self.lines_ = {}
@@ -91,9 +94,8 @@ class CriterionDisplay(Display):
         (self.best_,) = ax.plot(
             sizes[best], values[best], "ko", ms=13, mfc="none", label="chosen"
         )
-        ax.set(
-            xlabel="number of components", ylabel=f"{self.criterion.upper()} (lower is better)"
-        )
+        label = f"{adjusted} {plain.upper()} (lower is better)".lstrip()
+        ax.set(xlabel="number of components", ylabel=label)
         whole_ticks(ax.xaxis)
         ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         return self

@@ -76,6 +76,7 @@ def resident(where, monkeypatch):
     return lambda array: torch.tensor(array, device=where)
 
 
+@pytest.mark.filterwarnings("ignore:The largest size tried")
 def test_every_mixture_method_takes_resident_tensors(where, resident):
     X = make_gaussian_mixture(200, n_components=2, random_state=0).X
     X[::7, 0], weights = np.nan, np.arange(200) % 3
