@@ -53,7 +53,7 @@ class ConditionalHMMClassifier(ClassifierMixin, BaseHMM):
         All the labels (for several outputs, a list for each). Needed if y has missing
         labels, or a training fold can lack a class.
     n_init : "auto" or int, default="auto"
-        How many starts the search compares. "auto" is 6 to 26, and with three states or
+        How many starts the search compares. "auto" is 4 to 18, and with three states or
         more also tries moves away from the best.
     max_iter : int, default=1000
         The most accepted updates of any one start.

@@ -26,7 +26,7 @@ from skhmmgmm._search.rescue import keep_lowest, lowest
 _N_STARTS = 16
 # Multiply-adds in a pass, rows times K squared: up to the first, runs are cheap enough to be
 # judged late, and beyond the second there are fewer of them.
-_CHEAP_PASS, _COSTLY_PASS = 2e5, 2e6
+_CHEAP_PASS, _COSTLY_PASS = 2e4, 2e6
 _POOLED_LIMITS = Limits(max_steps=12, tol=1e-3)
 _STRETCH_ROWS = 128
 _MOST_UNUSUAL = 8
@@ -140,7 +140,7 @@ class HMMSearch:
         if model.n_states == 2 and model.transition.offset is None:  # random ones serve
             return self._winner((n_init or self._n_starts, draw))
         segmentations = Segmentations(model, pooled, self._excerpt, residuals, self.random)
-        count = n_init or 3 * self._n_starts // 2
+        count = n_init or self._n_starts
         kinds: list[Any] = [(count - count // 3, draw), (count // 3, segmentations.draw)]
         if n_init is None and model.transition.offset is not None:
             path = self._path_without_mask()
