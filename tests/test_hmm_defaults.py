@@ -8,6 +8,7 @@ from sklearn.base import clone
 
 from skhmmgmm import ConditionalHMMClassifier, ConditionalHMMRegressor
 from skhmmgmm.datasets import make_conditional_hmm
+from skhmmgmm.exceptions import DegenerateWarning
 
 STATES = np.arange(2000) // 50 % 2
 SKEWED = {
@@ -102,6 +103,39 @@ def test_a_quiet_state_keeps_its_spread(spread, n_inputs, kind):
     model = ConditionalHMMRegressor(covariance_type=kind, random_state=0).fit(X, y[None])
     wanted = [8 / 2**0.5] if kind == "tied" else [spread, 8]
     assert_allclose(np.sort(model.emission_covariance_.ravel()) ** 0.5, wanted, rtol=0.1)
+
+
+@pytest.mark.parametrize("code", [-999, 9999])
+def test_a_missing_value_s_code_beside_its_flag_erases_no_slope(code):
+    random = np.random.default_rng(0)
+    x, is_coded = random.normal(size=2000), random.random(2000) < 0.1
+    y = 4 * STATES - 2 + 2 * x * ~is_coded + random.logistic(size=2000)
+    X = np.c_[np.where(is_coded, code, x), is_coded][None]
+    model = ConditionalHMMRegressor(random_state=0).fit(X, y[None])
+    assert_allclose(model.emission_coef_[..., 0], 2, atol=0.35)
+
+
+def test_a_flag_that_marks_a_far_tail_keeps_its_weight():
+    random = np.random.default_rng(0)
+    is_far = random.random(2000) < 0.1
+    x = np.where(is_far, 1e8 * random.lognormal(size=2000), random.normal(size=2000))
+    y = 5 * STATES + 3 * is_far + random.normal(size=2000)
+    model = ConditionalHMMRegressor(transition_features=None, random_state=0)
+    assert_allclose(
+        model.fit(np.c_[x, is_far][None], y[None]).emission_coef_[..., 1], 3, atol=0.4
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", ["full", "tied"])
+def test_collinear_outputs_give_the_states_of_the_others(seed, kind):
+    a, b = np.random.default_rng(seed).normal([5 * STATES, 0 * STATES])
+    X, y = np.empty((1, 2000, 0)), np.c_[a, b, a + b + seed * STATES][None]
+    model = ConditionalHMMRegressor(covariance_type=kind, warm_start=True, random_state=seed)
+    for shift in 0, 0.5:
+        with pytest.warns(DegenerateWarning):
+            model.fit(X, y + np.array([shift, 0, shift]))
+        assert_allclose(np.sort(model.emission_intercept_[:, 0]) - shift, [0, 5], atol=0.1)
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """The conditional HMM (Bengio & Frasconi 1995), as a list of parameter blocks."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
@@ -120,6 +121,17 @@ class HMM:
         if not self.structure.is_stationary:
             start = self.start.expand(values[self.start])[:, None]
         return Parameters(start, moves, tuple(emissions)), is_valid, n_collapsed
+
+    def parameters_at(self, position: NDArray) -> Parameters:
+        """Return what a core takes at one position (1, P)."""
+        return self.parameters(self.space.split(position.copy()))[0]
+
+    def for_flat_states(self, position: NDArray) -> "HMM":
+        """Return a model with the same blocks and `Emission.for_flat_states`, or this one."""
+        pairs = zip(self.emissions.items(), self.parameters_at(position).emissions, strict=True)
+        other = copy(self)
+        other.emissions = {e.for_flat_states(arrays): blocks for (e, blocks), arrays in pairs}
+        return self if other.emissions == self.emissions else other
 
     @property
     def is_exchangeable(self) -> bool:

@@ -71,7 +71,11 @@ class Scaling:
             _, shifts, _, covariances = self._measure(medians, unit := self._scales, _FARTHEST)
             self._centres = medians + shifts * unit
         if covariances is not None:
-            ratios = unit * _inverse(self._scales)
+            # A column that varies only in rows that were weighted down still varies fully.
+            ratios = np.maximum(
+                unit * _inverse(self._scales), _inverse(np.sqrt(np.abs(covariances.diagonal())))
+            )
+            ratios *= self._scales > 0
             covariances = covariances * ratios * ratios[:, None]
         self._covariances = covariances
 

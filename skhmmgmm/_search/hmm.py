@@ -28,6 +28,8 @@ _N_STARTS = 16
 # judged late, and beyond the second there are fewer of them.
 _CHEAP_PASS, _COSTLY_PASS = 2e4, 2e6
 _POOLED_LIMITS = Limits(max_steps=12, tol=1e-3)
+# A prior is costly where a Newton step without it would add this much log-likelihood.
+_WEAK_PRIOR, _COSTLY_PRIOR = 1e-6, 10.0
 _STRETCH_ROWS = 128
 _MOST_UNUSUAL = 8
 # In median absolute deviations: about seven standard deviations, beyond any chance.
@@ -101,26 +103,31 @@ class HMMSearch:
 
     def resumed(self, position: NDArray, previous_values: Sequence[float] = ()) -> Ascent:
         """Return a run on all the data from a position (1, P); see `Ascent`."""
+        self.model = self.model.for_flat_states(position)
         run = self._runs(self.model, self.data, position, previous_values)
         return run.step() if previous_values else run
 
     def best_run(self, n_init: int | None) -> Ascent:
         """Return the most promising of `n_init` runs (None for "auto"), on all the data."""
-        model, best = self.model, self._best_on_excerpt(n_init)
+        best = self._best_on_excerpt(n_init)
+        model = self.model.for_flat_states(best.points.details.position)
+        if model is not self.model:
+            self.model = model
+            best = self._best_on_excerpt(n_init)
         if self._excerpt_data is self.data:
             return best
         finalists = [best.points.details.position]
         if n_init != 1 and model.n_states > 1 and self._excerpt_data.n_rows < self.data.n_rows:
             # The excerpt may have missed a rare regime altogether.
-            parameters, *_ = model.parameters(model.space.split(finalists[0].copy()))
-            find = partial(_unusual_stretches, model.structure, parameters)
+            find = partial(
+                _unusual_stretches, model.structure, model.parameters_at(finalists[0])
+            )
             _, stretches = self.data.reduce(find, partial(keep_lowest, _MOST_UNUSUAL))
             if len(stretches):
                 self._use_excerpt(end_to_end([*stretches, self._excerpt]))
                 finalists.append(self._best_on_excerpt(n_init).points.details.position)
-        return successive_halving(
-            [self.resumed(np.concat(finalists))], self._first_stage_steps, self.limits
-        )
+        runs = self._runs(model, self.data, np.concat(finalists))
+        return successive_halving([runs], self._first_stage_steps, self.limits)
 
     def _best_on_excerpt(self, n_init: int | None) -> Ascent:
         model, n_rows = self.model, self._excerpt_data.n_rows
@@ -128,10 +135,29 @@ class HMMSearch:
             best = self._runs(model, self._excerpt_data, model.space.prior_mean[None])
         else:
             best = self._best_start(n_init)
+        if n_init is None and self.alpha:
+            best = self._past_the_prior(best)
         if n_init is None and model.n_states > 2:
             patience = min(model.n_states - 2, 3)
             best = improve(best, self._challenger, n_rows, self.limits, patience)
         return best if self._excerpt_data is self.data else settle(best, self.limits)
+
+    def _past_the_prior(self, best: Ascent) -> Ascent:
+        """Try to reach large weights by way of a weak prior, if the prior costs much.
+
+        With its heavy tails the prior is not concave, so a run can stay in its Gaussian
+        centre though the data would pay for leaving it (compare Blake & Zisserman 1987).
+        """
+        model, data, position = self.model, self._excerpt_data, best.points.details.position
+        share = data.n_rows / self.data.n_rows
+        weak = HMMObjective(model, data, _WEAK_PRIOR * self.alpha, share)
+        points = weak.evaluate(position.copy())
+        pull = model.space.project(self.alpha * share * model.space.log_prior(position)[1])
+        if np.vdot(pull, weak.precondition(points, pull)) / data.n_rows < 2 * _COSTLY_PRIOR:
+            return best
+        released = settle(Ascent(weak, points), self.limits).points.details.position
+        runs = best, self._runs(model, data, released)
+        return min((settle(run, self.limits) for run in runs), key=Ascent.rank_key)
 
     def _best_start(self, n_init: int | None) -> Ascent:
         model, pooled = self.model, self._pooled_fit()
@@ -154,7 +180,7 @@ class HMMSearch:
         model, data = self.model, self.data.holding(self._excerpt)
         free = HMM(model.n_states, model.bases, list(model.emissions), "free")
         run = HMMSearch(free, data, self.alpha, self.limits, self.random).best_run(None)
-        parameters, *_ = free.parameters(free.space.split(run.points.details.position.copy()))
+        parameters = free.parameters_at(run.points.details.position)
         return to_numpy(data.rows(free.structure, parameters, "path"))
 
     def _winner(self, *kinds: tuple[int, Callable[[NDArray], NDArray]]) -> Ascent:

@@ -27,7 +27,7 @@ class _Style(NamedTuple):
 
 # Starts take these three styles in turn,
 _STYLES = _Style(
-    np.array([1, 2, 0.5]), np.array([True, True, False]), np.array([False, True, False])
+    np.array([1, 0.5, 2]), np.array([True, False, True]), np.array([False, False, True])
 )
 # and the chance of staying in a state. At 0, chains wander or alternate.
 _STAY_PROBA = np.array([0.9, 0.6, 0.97, 0.0])

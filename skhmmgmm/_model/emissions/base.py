@@ -49,6 +49,10 @@ class Emission(EmissionPass):
         """
         return tuple(block.expand(values[block]) for block in blocks), True, 0
 
+    def for_flat_states(self, parameters: Any) -> "Emission":
+        """Return an emission that can go on, if this run's states lie flat; else this one."""
+        return self
+
     def from_user(self, arrays: list[NDArray]) -> Any:
         """Return what a core takes, given each block's array in the user's units."""
         return tuple(arrays)

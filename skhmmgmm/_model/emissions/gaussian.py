@@ -1,5 +1,6 @@
 """Gaussian outputs in closed form, which lets them be correlated."""
 
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ from skhmmgmm._runtime.arrays import Array
 
 # Variances stay above this share of the outcomes' own, where rounding is still far below.
 _FLOOR_SHARE = 1e-20
+# Where outputs are collinear, the floor is this share of their variances within a state.
+_FLAT_FLOOR_SHARE = 1e-8
 
 
 class _Parameters(NamedTuple):
@@ -85,6 +88,20 @@ class GaussianEmission(Emission):
         values[covariances][...] = factored.covariances
         parameters = self._parameters(regression.basis.expand(values[regression]), factored)
         return parameters, factored.is_valid, factored.n_collapsed.sum(axis=1)
+
+    def for_flat_states(self, parameters: _Parameters) -> Emission:
+        # Only the floor relative to its own diagonal would hold such a covariance. That one
+        # moves with the parameters, and so stalls the ascent.
+        variances = self.kind.variances(parameters.covariances[0])
+        inflations = variances * self.kind.variances(
+            self.kind.precisions(parameters.factors[0])
+        )
+        is_flat = inflations.max(axis=1) > 0.1 / _FLAT_FLOOR_SHARE
+        if not is_flat.any():
+            return self
+        least, other = _FLAT_FLOOR_SHARE * variances[is_flat].max(axis=0), copy(self)
+        other._floor = self._floor._replace(variances=np.maximum(least, self._floor.variances))
+        return other
 
     def from_user(self, arrays: list[NDArray]) -> _Parameters:
         coef, covariances = arrays
