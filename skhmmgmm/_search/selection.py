@@ -5,6 +5,7 @@ Every candidate gets a quick fit. Those that could still win then get a thorough
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -64,33 +65,39 @@ class Selection:
         margin = 2 * (10 + _MARGIN_PER_ROW * self._rows.n_effective)
         while True:
             fits, best = self.candidates, self.ranking()[0]
-            is_near = [fit.loss <= fits[best].loss + margin for fit in fits]
-            if places := [
-                p for p, fit in enumerate(fits) if is_near[p] and not fit.is_thorough
-            ]:
-                for place, fit in zip(
-                    places, self._run_all(self._thorough, places), strict=True
-                ):
-                    fits[place] = fit
-                continue
             # A quick fit that missed a cluster looks poor, and a neighbour in the grid leads.
-            pairs = [(best, p) for p in range(len(fits)) if self._are_neighbours(best, p)]
-            pairs = [pair for pair in pairs if (*pair, fits[pair[0]].loss) not in tried]
-            if not pairs:
+            # These fits come first: the better the leader, the fewer need a thorough one.
+            neighbours = [
+                place
+                for place in range(len(fits))
+                if self._are_neighbours(best, place)
+                and (best, place, round(fits[best].loss)) not in tried
+            ]
+            if neighbours:
+                tried.update((best, place, round(fits[best].loss)) for place in neighbours)
+                derived = self._run_all(partial(self._derived, best), neighbours)
+                for place, fit in zip(neighbours, derived, strict=True):
+                    if fit.loss < fits[place].loss - _LEAST_GAIN:
+                        fits[place] = fit
+                continue
+            contenders = [
+                place
+                for place, fit in enumerate(fits)
+                if fit.loss <= fits[best].loss + margin and not fit.is_thorough
+            ]
+            if not contenders:
                 return
-            tried.update((*pair, fits[pair[0]].loss) for pair in pairs)
-            for (_, place), fit in zip(pairs, self._run_all(self._derived, pairs), strict=True):
-                if fit.loss < fits[place].loss - _LEAST_GAIN:
-                    fits[place] = fit
+            thorough = self._run_all(self._thorough, contenders)
+            for place, fit in zip(contenders, thorough, strict=True):
+                fits[place] = fit
 
     def _are_neighbours(self, first: int, second: int) -> bool:
         """Tell if two candidates differ only in type, or only by one component."""
         one, other = self._grid[first], self._grid[second]
         return abs(one.n_components - other.n_components) + (one.kind is not other.kind) == 1
 
-    def _derived(self, pair: tuple[int, int]) -> Candidate:
-        """Fit the second candidate from the first one's result."""
-        source, place = pair
+    def _derived(self, source: int, place: int) -> Candidate:
+        """Fit a candidate from the result of the one at `source`."""
         run, settings = self.candidates[source].run, _roughly(self._grid[place])
         search = MixtureSearch(self._rows, settings)
         run = search.best_near(run.objective.model.kind, run.objective.result(run.points))
