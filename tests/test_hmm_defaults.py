@@ -105,14 +105,25 @@ def test_a_quiet_state_keeps_its_spread(spread, n_inputs, kind):
     assert_allclose(np.sort(model.emission_covariance_.ravel()) ** 0.5, wanted, rtol=0.1)
 
 
-@pytest.mark.parametrize("code", [-999, 9999])
-def test_a_missing_value_s_code_beside_its_flag_erases_no_slope(code):
+@pytest.mark.parametrize(
+    ("kind", "code"),
+    [
+        (ConditionalHMMClassifier, -999),
+        (ConditionalHMMRegressor, -999),
+        (ConditionalHMMRegressor, 1e6),
+    ],
+)
+def test_a_missing_value_s_code_beside_its_flag_erases_no_weight(kind, code):
     random = np.random.default_rng(0)
     x, is_coded = random.normal(size=2000), random.random(2000) < 0.1
     y = 4 * STATES - 2 + 2 * x * ~is_coded + random.logistic(size=2000)
-    X = np.c_[np.where(is_coded, code, x), is_coded][None]
-    model = ConditionalHMMRegressor(random_state=0).fit(X, y[None])
-    assert_allclose(model.emission_coef_[..., 0], 2, atol=0.35)
+    y = y > 0 if kind is ConditionalHMMClassifier else y
+    clean, coded = (
+        kind(random_state=0).fit(np.c_[np.where(is_coded, value, x), is_coded][None], y[None])
+        for value in (0, code)
+    )
+    # An erased weight costs over 150.
+    assert coded.log_likelihood_ > clean.log_likelihood_ - 10
 
 
 def test_a_flag_that_marks_a_far_tail_keeps_its_weight():

@@ -59,7 +59,7 @@ def fit_hmm(estimator: Any, X: Any, y: Any, known_states: Any, params: dict[str,
         return found.resumed(model.position(earlier), earlier.get("_recent_objectives", ()))
 
     def attributes(run: Ascent, converged: bool) -> dict[str, Any]:
-        state = run.points.details
+        state, model = run.points.details, run.objective.model
         values = model.space.split(state.position)
         if not earlier and model.is_exchangeable:
             values = model.sorted_by_share(values, state.occupancy[0] / data.n_rows)

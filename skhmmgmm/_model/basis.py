@@ -24,12 +24,15 @@ class Basis(NamedTuple):
         Of the rotated inputs, in typical rows.
     tail_ratios : ndarray of shape (D,)
         Each input's standard deviation over its scale: 1, unless it has a tail.
+    with_tails : Basis or None
+        The same inputs on the axes of all rows, if some were too far out to count as typical.
     """
 
     inputs: Inputs
     rotation: NDArray | None
     variances: NDArray
     tail_ratios: NDArray
+    with_tails: "Basis | None" = None
 
     def expand(self, coordinates: NDArray) -> NDArray:
         """Return coefficients of the standardised inputs."""

@@ -61,6 +61,7 @@ class HMM:
         known_column: int | None = None,
     ) -> None:
         self.n_states, self.bases, self.mask = n_states, bases, mask
+        self._options = start, mask, has_moves, known_column
         self.start_kind = start if isinstance(start, str) else "fixed"
         is_stationary = self.start_kind == "stationary"
         self.start = Regression(
@@ -132,6 +133,13 @@ class HMM:
         other = copy(self)
         other.emissions = {e.for_flat_states(arrays): blocks for (e, blocks), arrays in pairs}
         return self if other.emissions == self.emissions else other
+
+    def with_tails(self) -> "HMM":
+        """Return the same model in the coordinates of `Basis.with_tails`, or this one."""
+        if not any(basis.with_tails for basis in self.bases):
+            return self
+        bases = Bases(*(basis.with_tails or basis for basis in self.bases))
+        return HMM(self.n_states, bases, list(self.emissions), *self._options)
 
     @property
     def is_exchangeable(self) -> bool:

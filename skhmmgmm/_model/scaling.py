@@ -63,21 +63,23 @@ class Scaling:
         scales = np.where(deviations > 0, deviations, 1.0)
         self.targets = Moments(counts[n_features:], means[n_features:], scales[n_features:])
         self._centres, self._deviations = means[:n_features], deviations[:n_features]
-        self._scales, unit = self._deviations, radius[:n_features]
+        self._scales = self._deviations
         if n_features:
             medians, spreads = self._median_deviations()
             self._scales = np.minimum(self._deviations, _WIDEST_SCALE * spreads)
+        self._covariances = self._with_tails = self._rescaled(covariances, radius[:n_features])
         if (self._scales < self._deviations).any():  # measure again, with tails weighted down
-            _, shifts, _, covariances = self._measure(medians, unit := self._scales, _FARTHEST)
-            self._centres = medians + shifts * unit
-        if covariances is not None:
-            # A column that varies only in rows that were weighted down still varies fully.
-            ratios = np.maximum(
-                unit * _inverse(self._scales), _inverse(np.sqrt(np.abs(covariances.diagonal())))
-            )
-            ratios *= self._scales > 0
-            covariances = covariances * ratios * ratios[:, None]
-        self._covariances = covariances
+            _, shifts, _, covariances = self._measure(medians, self._scales, _FARTHEST)
+            self._centres = medians + shifts * self._scales
+            self._covariances = self._rescaled(covariances, self._scales)
+
+    def _rescaled(self, covariances: NDArray | None, unit: NDArray) -> NDArray | None:
+        if covariances is None:
+            return None
+        # A column that varies only in rows that were weighted down still varies fully.
+        least = _inverse(np.sqrt(np.abs(covariances.diagonal())))
+        ratios = np.maximum(unit * _inverse(self._scales), least) * (self._scales > 0)
+        return covariances * ratios * ratios[:, None]
 
     def _measure(self, centre: NDArray, unit: NDArray, farthest: float) -> tuple[Any, ...]:
         """Return the first columns' counts, means and variances, and the features' matrix."""
@@ -115,13 +117,23 @@ class Scaling:
             return NO_INPUTS
         inputs = Inputs(features, self._centres[features], _inverse(self._scales[features]))
         tail_ratios = np.maximum(self._deviations[features] * inputs.inverse_scale, 1)
-        if self._covariances is None:
+        if self._covariances is None or self._with_tails is None:
             return Basis(inputs, None, np.ones(1 + len(features)), tail_ratios)
-        values, vectors = np.linalg.eigh(self._covariances[features][:, features])
-        kept = values > 1e-12 * len(features)
-        rotation = np.zeros((1 + len(features), 1 + np.count_nonzero(kept)))
-        rotation[0, 0], rotation[1:, 1:] = 1, vectors[:, kept]
-        return Basis(inputs, rotation, np.append(1, values[kept]), tail_ratios)
+        pairs, with_tails = np.ix_(features, features), None
+        if tail_ratios.max() > _FARTHEST:
+            with_tails = Basis(inputs, *_principal_axes(self._with_tails[pairs]), tail_ratios)
+        return Basis(
+            inputs, *_principal_axes(self._covariances[pairs]), tail_ratios, with_tails
+        )
+
+
+def _principal_axes(covariances: NDArray) -> tuple[NDArray, NDArray]:
+    """Return a `Basis`'s rotation and variances."""
+    values, vectors = np.linalg.eigh(covariances)
+    kept = values > 1e-12 * len(values)
+    rotation = np.zeros((1 + len(values), 1 + np.count_nonzero(kept)))
+    rotation[0, 0], rotation[1:, 1:] = 1, vectors[:, kept]
+    return rotation, np.append(1, values[kept])
 
 
 def _inverse(scales: NDArray) -> NDArray:

@@ -114,6 +114,9 @@ class HMMSearch:
         if model is not self.model:
             self.model = model
             best = self._best_on_excerpt(n_init)
+        if n_init is None and self.alpha:
+            best = self._past_the_prior(best)
+            self.model = model = best.objective.model
         if self._excerpt_data is self.data:
             return best
         finalists = [best.points.details.position]
@@ -135,27 +138,31 @@ class HMMSearch:
             best = self._runs(model, self._excerpt_data, model.space.prior_mean[None])
         else:
             best = self._best_start(n_init)
-        if n_init is None and self.alpha:
-            best = self._past_the_prior(best)
         if n_init is None and model.n_states > 2:
             patience = min(model.n_states - 2, 3)
             best = improve(best, self._challenger, n_rows, self.limits, patience)
         return best if self._excerpt_data is self.data else settle(best, self.limits)
 
     def _past_the_prior(self, best: Ascent) -> Ascent:
-        """Try to reach large weights by way of a weak prior, if the prior costs much.
+        """Search again under a weak prior, if inputs have far tails and the prior costs much.
 
-        With its heavy tails the prior is not concave, so a run can stay in its Gaussian
-        centre though the data would pay for leaving it (compare Blake & Zisserman 1987).
+        Inputs that cancel in far rows, as a code and its flag do, need huge weights. The prior
+        is not concave, so a run can stay in its centre though the data would pay for leaving
+        it (compare Blake & Zisserman 1987).
         """
-        model, data, position = self.model, self._excerpt_data, best.points.details.position
+        model, data = self.model.with_tails(), self._excerpt_data
+        if model is self.model:
+            return best
+        values = self.model.space.split(best.points.details.position)
+        position = model.position(self.model.to_attributes(values))
         share = data.n_rows / self.data.n_rows
         weak = HMMObjective(model, data, _WEAK_PRIOR * self.alpha, share)
-        points = weak.evaluate(position.copy())
         pull = model.space.project(self.alpha * share * model.space.log_prior(position)[1])
-        if np.vdot(pull, weak.precondition(points, pull)) / data.n_rows < 2 * _COSTLY_PRIOR:
+        step = weak.precondition(weak.evaluate(position), pull) / data.n_rows
+        if not np.vdot(pull, step) / 2 > _COSTLY_PRIOR:
             return best
-        released = settle(Ascent(weak, points), self.limits).points.details.position
+        search = HMMSearch(model, data, weak.alpha, self.limits, self.random)
+        released = settle(search.best_run(self._n_starts), self.limits).points.details.position
         runs = best, self._runs(model, data, released)
         return min((settle(run, self.limits) for run in runs), key=Ascent.rank_key)
 
