@@ -15,15 +15,18 @@ from skhmmgmm._estimator.mixture_state import (
     check_continuable,
     fitted_attributes,
     fitted_dtype,
-    parameter_attributes,
     stored_model,
     stored_parameters,
+    stored_stream,
+    stream_attributes,
+    upgraded_stream,
 )
 from skhmmgmm._estimator.progress import CallbackData, callback_data, run_fit
 from skhmmgmm._search.ascent import Ascent
+from skhmmgmm._search.halving import settle
 from skhmmgmm._search.mixture import MixtureSearch, MixtureSettings
-from skhmmgmm._search.mixture_starts import StartingRows, sample_size
-from skhmmgmm._search.online import gather_early_rows, matching_order, online_step
+from skhmmgmm._search.mixture_starts import StartingRows
+from skhmmgmm._search.online import Refit, Stream, online_step
 from skhmmgmm.exceptions import DegenerateWarning
 
 
@@ -81,6 +84,8 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
     degenerate_ : ndarray of shape (n_components,)
         True for a component that collapsed and is held at the floor.
     converged_ : bool
+        Whether EM converged on all the rows. False once `partial_fit` has added to earlier
+        ones, which cannot be revisited.
     n_iter_ : int
         Iterations of the winning start.
     lower_bound_ : float
@@ -157,6 +162,8 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         if "_stream" in state:  # 0.1.0 did not store the fitted type
             state = {"_covariance_type": state["covariance_type"]} | state
         super().__setstate__(state)
+        if "early_rows" in state.get("_stream", ()):
+            self._stream = upgraded_stream(self)
 
     @fitting
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
@@ -193,18 +200,33 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         return data, settings
 
     def _fit(
-        self, shown: CallbackData, data: MixtureData, settings: MixtureSettings, is_warm: bool
+        self,
+        shown: CallbackData,
+        data: MixtureData,
+        settings: MixtureSettings,
+        is_warm: bool,
+        rival: Any = None,
     ) -> Ascent:
+        """Fit; `rival` holds parameters that compete with the starts."""
         check_trainable(self, data, settings.n_components)
         rows = StartingRows(data, settings.n_components, generator(self.random_state))
         search = MixtureSearch(rows, settings)
         start = stored_parameters(self) if is_warm else None
         sort = all(value is None for value in (start, *settings.given))
         previous = getattr(self, "_recent_bounds", [])
+
+        def best_run() -> Ascent:
+            if start is not None:
+                return search.resumed(start, previous)
+            if rival is None:
+                return search.best_run()
+            runs = search.resumed(rival), search.best_run()
+            return min((settle(run, settings.limits) for run in runs), key=Ascent.rank_key)
+
         return run_fit(
             self,
             shown,
-            search.best_run if start is None else lambda: search.resumed(start, previous),
+            best_run,
             settings.limits,
             lambda run, converged: fitted_attributes(run, converged, sort, self.max_iter),
         )
@@ -223,10 +245,11 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
     def partial_fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any
     ) -> Self:
-        """Learn from one more batch, by online EM. It may follow `fit`.
+        """Learn from one more batch. Batches may come in any order, and follow `fit`.
 
-        Batches should come in random order. A few rows make a poor start, so a stream's
-        first few thousand are kept, and refitted whenever they have doubled.
+        The model keeps a summary of bounded size. A batch that resembles the earlier ones
+        is a step of online EM. When the stream drifts, the mixture is fitted afresh to the
+        summary and the batch, so a late cluster gets a component.
 
         Parameters
         ----------
@@ -244,40 +267,34 @@ class GaussianMixtureEM(CallbackSupportMixin, MixtureMethods):
         shown = callback_data(self, X, y, params, sample_weight)
         is_first = not self.__sklearn_is_fitted__()
         batch, settings = self._read(X, sample_weight, not is_first)
-        early, most = None, sample_size(settings.n_components, batch.shape[1])
-        if not (is_first or hasattr(self, "_stream")):  # parameters set by hand
+        if is_first:
+            self._refit(shown, batch, settings, None)
+        elif not hasattr(self, "_stream"):  # parameters set by hand
             self._fit(shown, batch, settings, is_warm=True)
-        elif is_first and batch.n_weighted > 4 * most:
-            self._fit(shown, batch, settings, is_warm=False)
-        elif is_first or self._stream["early_rows"] is not None:
-            kept = None if is_first else self._stream["early_rows"]
-            early = gather_early_rows(kept, batch, most, generator(self.random_state))
-            is_full = len(early.weights) >= most
-            if is_first or is_full or early.weights.sum() >= 2 * self._stream["refitted"]:
-                self._refit(shown, batch.holding(early), settings)
-            else:
-                self._absorb(batch, settings)
-            self._stream = self._stream | {"early_rows": None if is_full else list(early)}
         else:
-            self._absorb(batch, settings)
+            stream = stored_stream(self, settings.ridge)
+            if step := online_step(stream, batch, generator(self.random_state)):
+                stream, self.lower_bound_ = step
+                self.__dict__.update(stream_attributes(stream))
+                self.lower_bounds_ = [self.lower_bound_]
+                self.n_iter_: int = self.n_iter_ + 1
+            else:
+                # A summary is less exact than this.
+                limits = settings.limits._replace(tol=max(settings.limits.tol, 1e-5))
+                self._refit(shown, batch, replace(settings, limits=limits), stream)
+            self.converged_ = False  # the earlier rows are gone, so no one can tell
         self._warn_if_degenerate()
         return self
 
-    def _refit(self, shown: CallbackData, data: MixtureData, settings: MixtureSettings) -> None:
-        old_means = getattr(self, "means_", None)
-        # Later batches finish the job.
-        limits = settings.limits._replace(tol=max(settings.limits.tol, 1e-5))
-        run = self._fit(shown, data, replace(settings, limits=limits), is_warm=False)
-        if old_means is not None:
-            model, mixture = run.objective.model, run.objective.result(run.points)
-            mixture = model.reordered(mixture, matching_order(model, mixture, old_means))
-            self.__dict__.update(parameter_attributes(model, mixture))
-
-    def _absorb(self, batch: MixtureData, settings: MixtureSettings) -> None:
-        model, mixture = stored_model(self, settings)
-        seen = self._stream["weight"]
-        mixture, self.lower_bound_ = online_step(model, mixture, batch, seen)
-        self.__dict__.update(parameter_attributes(model, mixture))
-        self._stream = self._stream | {"weight": seen + batch.total_weight}
-        self.lower_bounds_ = [self.lower_bound_]
-        self.n_iter_: int = self.n_iter_ + 1
+    def _refit(
+        self,
+        shown: CallbackData,
+        batch: MixtureData,
+        settings: MixtureSettings,
+        stream: Stream | None,
+    ) -> None:
+        refit = Refit(stream, batch, generator(self.random_state))
+        rival = None if stream is None else stored_parameters(self)
+        self._fit(shown, refit.data, settings, is_warm=False, rival=rival)
+        stream = refit.conclude(*stored_model(self, settings.ridge))
+        self.__dict__.update(stream_attributes(stream))

@@ -1,8 +1,8 @@
 """Between a `GaussianMixtureEM`'s fitted attributes and the model layer.
 
 Besides the public attributes it stores `_covariance_type`; `_recent_bounds`, by which a warm
-start judges convergence; and `_stream`, a dict of what `partial_fit` needs: the floor, the
-weight seen, the weight at the last full fit, and any early rows.
+start judges convergence; and `_stream`, a dict of what `partial_fit` needs: the floor and
+the fields of a `Past`. A fit stores only `weight` and `n_rows`: its components are its summary.
 """
 
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skhmmgmm._backends.mixture import Gaussians
+from skhmmgmm._backends.devices import hold_rows
+from skhmmgmm._backends.mixture import Gaussians, Rows
 from skhmmgmm._estimator import checks
 from skhmmgmm._estimator.mixture_input import covariance_type, factor_parameter
 from skhmmgmm._model.covariance import COVARIANCE_TYPES, CovarianceType
@@ -19,6 +20,8 @@ from skhmmgmm._model.mixture import Mixture, MixtureModel
 from skhmmgmm._model.mixture_objective import MixtureObjective
 from skhmmgmm._search.ascent import Ascent
 from skhmmgmm._search.mixture import MixtureSettings
+from skhmmgmm._search.online import Past, Refit, Stream, after_fit, count_rows
+from skhmmgmm._search.summary import Clusters
 
 
 def fitted_kind(mixture: Any) -> CovarianceType:
@@ -91,20 +94,29 @@ def fitted_attributes(
     if sort:
         order = np.lexsort((mixture.means[:, 0], -mixture.weights.round(5)))
         mixture = model.reordered(mixture, order)
-    weight = run.objective.data.total_weight
-    floor = None if model.floor is None else list(model.floor)
+    data = run.objective.data
     return parameter_attributes(model, mixture) | {
         "converged_": converged,
         "n_iter_": len(history),
         "lower_bound_": history[-1] if history else -np.inf,
         "lower_bounds_": history,
         "_recent_bounds": run.recent_values() if max_iter else [],
-        "_stream": {
-            "floor": floor,
-            "weight": weight,
-            "refitted": weight,
-            "early_rows": None,
-        },
+        "_stream": _plain(model, weight=data.total_weight, n_rows=count_rows(data)),
+    }
+
+
+def stream_attributes(stream: Stream) -> dict[str, Any]:
+    """Return the parameters, and what the next batch needs."""
+    model, mixture, past = stream
+    return parameter_attributes(model, mixture) | {"_stream": _plain(model, **past._asdict())}
+
+
+def _plain(model: MixtureModel, **fields: Any) -> dict[str, Any]:
+    """Return a `_stream`, with lists for named tuples: a pickle holds no private class."""
+    fields["floor"] = model.floor
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in fields.items()
     }
 
 
@@ -124,18 +136,42 @@ def stored_parameters(estimator: Any) -> tuple[NDArray, NDArray, NDArray]:
     return weights, means, fitted_covariances(estimator)
 
 
-def stored_model(estimator: Any, settings: MixtureSettings) -> tuple[MixtureModel, Mixture]:
+def stored_model(estimator: Any, ridge: float | None) -> tuple[MixtureModel, Mixture]:
     """Return the model and parameters from which a stream goes on."""
     floor = None
-    if settings.ridge is None:
+    if ridge is None:
         if estimator._stream["floor"] is None:
             raise ValueError(
                 "reg_covar changed to 'auto' since the last fit, so the stream cannot "
                 "be continued. Restore it, or call fit."
             )
         floor = Floor(*estimator._stream["floor"])
-    model = MixtureModel(settings.kind, floor, settings.ridge or 0.0, fitted_dtype(estimator))
+    model = MixtureModel(fitted_kind(estimator), floor, ridge or 0.0, fitted_dtype(estimator))
     weights, means, factors, _ = fitted_gaussians(estimator)
     return model, Mixture(
         weights, means, fitted_covariances(estimator), factors, estimator.degenerate_
     )
+
+
+def stored_stream(estimator: Any, ridge: float | None) -> Stream:
+    """Return the mixture, with what is remembered of its rows."""
+    (model, mixture), stored = stored_model(estimator, ridge), estimator._stream
+    if "clusters" not in stored:
+        return Stream(
+            model, mixture, after_fit(model, mixture, stored["weight"], stored["n_rows"])
+        )
+    values = (stored[name] for name in Past._fields)
+    fields: list[Any] = [Clusters(*v) if isinstance(v, list) else v for v in values]
+    return Stream(model, mixture, Past(*fields))
+
+
+def upgraded_stream(estimator: Any) -> dict[str, Any]:
+    """Return the `_stream` for one that 0.1.0 stored, with a summary for any rows it kept."""
+    floor, weight, rows = (estimator._stream[key] for key in ("floor", "weight", "early_rows"))
+    if rows is None:
+        return {"floor": floor, "weight": weight, "n_rows": weight}
+    values, weights = rows
+    held = hold_rows(Rows(values, weights, bool(np.isnan(values).any()), np.float64))
+    model, mixture = stored_model(estimator, 0.0 if floor is None else None)
+    stream = Refit(None, held, np.random.default_rng(0)).conclude(model, mixture)
+    return _plain(model, **stream.past._asdict())
