@@ -34,9 +34,12 @@ def beside_dynamax():
     model, X, y = studies.ibl(read, "ibl_37mice.csv.gz")
     target = IBL_REFERENCE - 1e-4 * len(y)
     seeds = range(5)
-    ours = [
-        time_to_reach(model.set_params(n_init=1, random_state=s), X, y, target) for s in seeds
-    ]
+
+    def ours(seed):
+        model.set_params(random_state=seed).fit(X, y)
+        return (
+            best_time(lambda: model.fit(X, y))[0] if model.log_likelihood_ >= target else np.inf
+        )
 
     inputs = jax.numpy.asarray(X[studies.IBL_INPUTS].to_numpy(float).reshape(-1, 90, 3))
     choices = jax.numpy.asarray(y.to_numpy(float).reshape(-1, 90))
@@ -60,8 +63,8 @@ def beside_dynamax():
             parameters, state, total = step(parameters, state)
         return time.perf_counter() - began if total >= target else np.inf
 
-    work = "ibl_37mice, K=3, one start, to 1e-4 a row (median of five)"
-    return row(work, "dynamax", np.median(ours), np.median([theirs(s) for s in seeds]), 40)
+    work = "ibl_37mice, K=3, our whole search beside one start, to 1e-4 a row (median of five)"
+    return row(work, "dynamax", *(np.median([*map(f, seeds)]) for f in (ours, theirs)), 40)
 
 
 def beside_torch_loop(n_states=4, n_classes=3, d=10):

@@ -33,7 +33,10 @@ def _common_values(sample: Sample) -> NDArray:
     may_stray = (n_levels < 0.6 * len(weights)) | (weights.min() < weights.max())
     for j in np.flatnonzero(may_stray & (n_levels > 1)):
         levels = sample.levels[j, : n_levels[j]]
-        masses = np.bincount(levels.searchsorted(values[:, j]), weights)[: len(levels)]
+        if len(levels) == len(weights):  # each row has a level of its own
+            masses = weights[values[:, j].argsort()]
+        else:
+            masses = np.bincount(levels.searchsorted(values[:, j]), weights)[: len(levels)]
         rising = np.sort(masses)[:-1]  # a point mass makes no other value rare
         least = rising[rising.cumsum().searchsorted(_STRAY_SHARE * rising.sum())]
         levels = levels[masses >= least]
